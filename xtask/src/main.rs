@@ -1,0 +1,50 @@
+//! Maintenance commands, run as `cargo xtask COMMAND`.
+//!
+//! Whatever they download is pinned and kept under the target folder.
+
+mod bindings;
+mod command;
+mod kernels;
+mod symbol_list;
+mod vendor;
+mod workspace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Maintenance commands for the memlane workspace.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Regenerate memlane-sys from the vendors' headers (needs libclang, pip and micromamba).
+    Bindings {
+        /// Write nothing, and fail if the committed files differ.
+        #[arg(long)]
+        check: bool,
+        /// Take the CUDA headers from this toolkit, in place of the pinned ones of its major version.
+        #[arg(long, value_name = "DIR")]
+        toolkit: Option<PathBuf>,
+    },
+    /// Compile each kernels/*.cu to the PTX beside it (needs pip).
+    Kernels {
+        /// Write nothing, and fail if the committed files differ.
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Bindings { check, toolkit } => bindings::run(check, toolkit.as_deref()),
+        Task::Kernels { check } => kernels::run(check),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

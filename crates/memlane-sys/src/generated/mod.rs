@@ -6,6 +6,7 @@
     non_camel_case_types,
     non_snake_case,
     non_upper_case_globals,
+    clippy::enum_variant_names,
     clippy::too_many_arguments,
     clippy::type_complexity,
     clippy::undocumented_unsafe_blocks,

@@ -4,8 +4,11 @@
 
 mod bindings;
 mod command;
+mod gpu_bundle;
 mod kernels;
+mod package;
 mod symbol_list;
+mod symbols;
 mod vendor;
 mod workspace;
 
@@ -33,12 +36,25 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Check the bound driver symbols against real 12.x and 13.x drivers (needs micromamba).
+    Symbols,
+    /// Build tests, examples, programs and benchmarks into .gpu-bundle, for a machine with no Rust.
+    GpuBundle {
+        /// Build only these targets or packages.
+        #[arg(long, value_name = "NAME", num_args = 1..)]
+        only: Vec<String>,
+    },
+    /// Rehearse publishing, then run a program against the packaged crates. Nothing is uploaded.
+    Package,
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bindings { check, toolkit } => bindings::run(check, toolkit.as_deref()),
         Task::Kernels { check } => kernels::run(check),
+        Task::Symbols => symbols::run(),
+        Task::GpuBundle { only } => gpu_bundle::run(&only),
+        Task::Package => package::run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -81,6 +81,26 @@ pub(crate) const OPENCL_HEADERS: Package = Package {
     sha256: "8de2f0cd8a659b01abf86e7fbb8cea4f28ada62fd288429a2bbc040db1b98dd0",
     prefix: "",
 };
+/// The user-space driver of CUDA 12.9.1, which loads without a card.
+pub(crate) const DRIVER_12: Package = Package {
+    source: Source::CondaForge {
+        build: "h9ab20c4_0",
+    },
+    name: "cuda-compat-impl",
+    version: "575.57.08",
+    sha256: "50113c211c1d4e57b829d145260934e514cf4cde496796d82183caefe30a68a7",
+    prefix: "",
+};
+/// The user-space driver of CUDA 13.2.0.
+pub(crate) const DRIVER_13: Package = Package {
+    source: Source::CondaForge {
+        build: "h676940d_0",
+    },
+    name: "cuda-compat-impl",
+    version: "595.45.04",
+    sha256: "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549",
+    prefix: "",
+};
 
 impl Package {
     /// The folder that holds the package's files, fetching it on first use.

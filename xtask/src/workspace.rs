@@ -25,6 +25,16 @@ pub(crate) fn metadata() -> Result<Value> {
     Ok(serde_json::from_str(&json)?)
 }
 
+/// The elements of a JSON array; none for anything else.
+pub(crate) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a JSON string; empty for anything else.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
 /// Cargo's target folder.
 pub(crate) fn target_dir() -> Result<PathBuf> {
     let metadata = metadata()?;

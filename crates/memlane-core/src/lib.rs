@@ -6,6 +6,7 @@ mod types;
 
 pub mod driver;
 pub mod nvrtc;
+pub mod opencl;
 pub mod runtime;
 
 pub use error::{Error, ErrorKind, Result};

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{self, cargo};
+use crate::command;
 use crate::workspace::{self, list, text};
 
 const PROGRAM: &str = r#"fn main() -> Result<(), memlane::Error> {
@@ -21,6 +21,17 @@ const PROGRAM: &str = r#"fn main() -> Result<(), memlane::Error> {
 "#;
 
 pub(crate) fn run() -> Result<()> {
+    // Outside the checkout, neither the workspace nor its .cargo/config.toml can help the program.
+    let outside = tempfile::tempdir()?;
+    // Cargo caches the crates of a dry run by version and target folder. In a folder that it has
+    // used before, it would verify each crate against an earlier run's copy of its siblings.
+    let target = outside.path().join("target");
+    let cargo = || {
+        let mut cargo = command::cargo();
+        cargo.env("CARGO_TARGET_DIR", &target);
+        cargo
+    };
+
     // Uncommitted changes are allowed, so that the check can run before a commit.
     command::run(cargo().args(["publish", "--workspace", "--dry-run", "--allow-dirty"]))?;
 
@@ -37,9 +48,6 @@ pub(crate) fn run() -> Result<()> {
             .args(published.iter().flat_map(|(name, _)| ["--package", name])),
     )?;
 
-    // Outside the checkout, neither the workspace nor its .cargo/config.toml can help the build.
-    let outside = tempfile::tempdir()?;
-    let target = workspace::target_dir()?;
     let mut manifest = format!(
         "[package]\nname = \"consumer\"\nedition = \"2024\"\n\n\
          [dependencies]\nmemlane = \"={}\"\n\n[patch.crates-io]\n",
@@ -62,10 +70,5 @@ pub(crate) fn run() -> Result<()> {
     fs::create_dir_all(consumer.join("src"))?;
     fs::write(consumer.join("Cargo.toml"), manifest)?;
     fs::write(consumer.join("src/main.rs"), PROGRAM)?;
-    command::run(
-        cargo()
-            .current_dir(consumer)
-            .args(["run", "--quiet", "--target-dir"])
-            .arg(target.join("package-consumer")),
-    )
+    command::run(cargo().current_dir(consumer).args(["run", "--quiet"]))
 }

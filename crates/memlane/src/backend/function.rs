@@ -1,0 +1,82 @@
+//! Kernels as a backend sees them: code, parameters and arguments.
+
+use std::any::TypeId;
+use std::fmt;
+use std::sync::Arc;
+
+use super::Place;
+
+/// Device code to load.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Code<'a> {
+    /// PTX, with or without a closing NUL, a cubin or a fatbin. It may be any bytes at all.
+    Image(&'a [u8]),
+    /// CUDA C or OpenCL C, and options for its compiler.
+    Source { text: &'a str, options: &'a [&'a str] },
+}
+
+/// A kernel of the CPU backend. Its caller promises that each buffer argument is live memory which
+/// fits its parameter, and that nothing else uses what it writes.
+pub(crate) trait HostFunction: Send + Sync {
+    unsafe fn call(&self, arguments: &[Argument<'_>]);
+}
+
+/// A kernel that can be launched.
+#[derive(Clone)]
+pub(crate) struct Function {
+    /// The driver's handle; 0 on the CPU.
+    pub(crate) handle: usize,
+    /// The body, on the CPU.
+    pub(crate) host: Option<Arc<dyn HostFunction>>,
+    /// `None` where the driver does not tell.
+    pub(crate) params: Option<Vec<Param>>,
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Function")
+            .field("params", &self.params)
+            .finish_non_exhaustive()
+    }
+}
+
+/// As much as is known of one parameter.
+#[derive(Clone, Debug)]
+pub(crate) struct Param {
+    pub(crate) kind: ParamKind,
+    /// Its size when passed; a buffer's is 8.
+    pub(crate) size: Option<usize>,
+    /// The Rust type of the value, or of the buffer's elements, and its name.
+    pub(crate) element: Option<(TypeId, &'static str)>,
+}
+
+/// What a parameter takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ParamKind {
+    /// Anything of the right size.
+    Unknown,
+    Value,
+    /// A buffer that the kernel only reads, or might write.
+    Buffer,
+    /// A buffer that the kernel is sure to write, so it must be passed by `&mut`.
+    WrittenBuffer,
+}
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Argument<'a> {
+    Value(&'a [u8]),
+    /// With no bytes, `start` is no real place and the kernel gets a null pointer.
+    Buffer { start: Place, bytes: usize },
+}
+
+/// The shape of a launch. No count is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Geometry {
+    /// Thread blocks, or work groups, along each axis.
+    pub(crate) blocks: [u32; 3],
+    /// Threads in each block.
+    pub(crate) threads: [u32; 3],
+    /// Dynamic shared memory per block, which only CUDA has.
+    pub(crate) shared_bytes: u32,
+}

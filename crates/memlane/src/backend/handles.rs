@@ -1,0 +1,114 @@
+//! Owners of queues and events. They keep their handles alive, which makes the calls on them safe.
+
+use std::sync::Arc;
+
+use memlane_core::Result;
+
+use super::{Call, Driver, EventId, Op, QueueId, Waiting};
+
+/// A queue of work.
+#[derive(Debug)]
+pub(crate) struct Queue {
+    pub(crate) driver: Arc<Driver>,
+    id: QueueId,
+    owned: bool,
+}
+
+impl Queue {
+    pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
+        Ok(Self {
+            id: driver.call(Call::Create, |backend| backend.create_queue())?,
+            driver: Arc::clone(driver),
+            owned: true,
+        })
+    }
+
+    /// Uses someone else's queue, and never destroys it.
+    ///
+    /// # Safety
+    /// `id` is an in-order queue of this device whenever a method is called.
+    pub(crate) unsafe fn borrowed(driver: &Arc<Driver>, id: QueueId) -> Self {
+        Self {
+            driver: Arc::clone(driver),
+            id,
+            owned: false,
+        }
+    }
+
+    pub(crate) fn id(&self) -> QueueId {
+        self.id
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        !self.owned
+    }
+
+    /// # Safety
+    /// `op` keeps the [backend contract](super), and its memory stays alive, and free of
+    /// conflicting use, until it has run.
+    #[inline]
+    pub(crate) unsafe fn enqueue(&self, op: &Op<'_>) -> Result<()> {
+        // SAFETY: the queue is alive, and the caller vouches for the op.
+        self.driver.call(Call::Enqueue, |backend| unsafe { backend.enqueue(self.id, op) })
+    }
+
+    pub(crate) fn record(&self, waiting: Waiting) -> Result<Fence> {
+        // SAFETY: the queue is alive.
+        let id = self.driver.call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
+        Ok(Fence {
+            driver: Arc::clone(&self.driver),
+            id,
+            waiting,
+        })
+    }
+
+    /// Holds later work back until `fence` is passed. A fence of another domain is waited for here.
+    pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
+        if fence.driver.capabilities.domain != self.driver.capabilities.domain {
+            return fence.synchronize();
+        }
+        // SAFETY: both handles are alive, and of one domain.
+        self.driver.call(Call::WaitForEvent, |backend| unsafe { backend.wait_for_event(self.id, fence.id) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the queue is alive.
+        self.driver.call(Call::SynchronizeQueue, |backend| unsafe { backend.synchronize_queue(self.id) })
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: the queue is ours, and this is its last use. A failure leaks the handle.
+            let _ = self.driver.call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });
+        }
+    }
+}
+
+/// A recorded event.
+#[derive(Debug)]
+pub(crate) struct Fence {
+    driver: Arc<Driver>,
+    id: EventId,
+    waiting: Waiting,
+}
+
+impl Fence {
+    pub(crate) fn is_passed(&self) -> Result<bool> {
+        // SAFETY: the event is alive.
+        self.driver.call(Call::Poll, |backend| unsafe { backend.is_complete(self.id) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        self.driver.call(Call::SynchronizeEvent, |backend| unsafe { backend.synchronize_event(self.id) })
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and this is its last use. A failure leaks the handle.
+        let _ = self.driver.call(Call::Release, |backend| unsafe { backend.destroy_event(self.id, self.waiting) });
+    }
+}

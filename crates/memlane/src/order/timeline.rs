@@ -1,0 +1,212 @@
+//! A queue with a counter, and the events that tie counts to the device's progress.
+//!
+//! The counter is raised after enqueueing and read before recording, so an event covers every count
+//! up to the one that it was read with. That is why submitting needs no lock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use memlane_core::{Error, ErrorKind, Result};
+
+use crate::backend::{Fence, Queue, Waiting};
+use crate::lock::Lock;
+
+/// After another stream has needed an event, this many submissions record one at once. An event
+/// that is recorded late also covers later work, which would stop two streams from overlapping.
+const EAGER_SUBMISSIONS: u64 = 1024;
+/// The most events kept. Losing an old one only makes a wait longer than it need be.
+const MOST_MARKS: usize = 128;
+/// The most streams whose waits are remembered. Losing one only repeats a wait.
+const MOST_SEEN: usize = 32;
+
+#[derive(Clone, Debug)]
+struct Mark {
+    count: u64,
+    fence: Arc<Fence>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Timeline {
+    /// Unique in the process, and never 0.
+    pub(crate) id: u64,
+    pub(crate) queue: Queue,
+    submitted: AtomicU64,
+    /// The highest count known to have finished.
+    completed: AtomicU64,
+    eager_until: AtomicU64,
+    /// In order of count.
+    marks: Lock<VecDeque<Mark>>,
+    /// For other timelines, the highest count that this queue already waits for.
+    seen: Lock<VecDeque<(u64, u64)>>,
+}
+
+impl Timeline {
+    pub(crate) fn new(queue: Queue) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            // A borrowed queue may be gone by the time an event is needed.
+            eager_until: AtomicU64::new(if queue.is_borrowed() { u64::MAX } else { 0 }),
+            queue,
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            marks: Lock::default(),
+            seen: Lock::default(),
+        })
+    }
+
+    /// Counts work that has just been enqueued, and returns its count.
+    #[inline]
+    pub(super) fn advance(&self) -> u64 {
+        let count = self.submitted.fetch_add(1, AcqRel) + 1;
+        if count <= self.eager_until.load(Relaxed) {
+            self.mark_eagerly();
+        }
+        count
+    }
+
+    fn mark_eagerly(&self) {
+        // A queue of our own can record later instead.
+        if self.mark().is_err() && self.queue.is_borrowed() && let Err(cause) = self.synchronize() {
+            let message = format!("work on a borrowed stream can no longer be followed: {cause}");
+            self.queue.driver.note(Error::new(ErrorKind::DeviceLost, message));
+        }
+    }
+
+    /// The stamp that covers everything submitted so far.
+    pub(crate) fn now(self: &Arc<Self>) -> Stamp {
+        Stamp {
+            timeline: Arc::clone(self),
+            count: self.submitted.load(Acquire),
+        }
+    }
+
+    /// Like [`Self::now`], with an event, so that waiting for it waits for nothing later.
+    pub(crate) fn now_exactly(self: &Arc<Self>) -> Stamp {
+        let stamp = self.now();
+        // Without the event a wait is longer, and reports whatever is wrong.
+        let _ = self.mark_covering(stamp.count);
+        stamp
+    }
+
+    #[inline]
+    pub(crate) fn completed(&self) -> u64 {
+        self.completed.load(Acquire)
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let count = self.submitted.load(Acquire);
+        self.queue.synchronize()?;
+        self.complete(count);
+        Ok(())
+    }
+
+    fn complete(&self, count: u64) {
+        self.completed.fetch_max(count, AcqRel);
+    }
+
+    fn mark(&self) -> Result<Mark> {
+        let count = self.submitted.load(Acquire);
+        let fence = Arc::new(self.queue.record(Waiting::Scheduled)?);
+        let mark = Mark { count, fence };
+        let mut stale = smallvec::SmallVec::<[Mark; 4]>::new();
+        let mut marks = self.marks.lock();
+        let at = marks.partition_point(|other| other.count <= count);
+        marks.insert(at, mark.clone());
+        while marks.len() > MOST_MARKS || marks.front().is_some_and(|old| old.count <= self.completed()) {
+            stale.extend(marks.pop_front());
+        }
+        drop(marks);
+        Ok(mark)
+    }
+
+    /// What is known of `count`, without recording.
+    fn find(&self, count: u64) -> Result<Found> {
+        let marks = self.marks.lock();
+        if count <= self.completed() {
+            return Ok(Found::Complete);
+        }
+        if let Some(mark) = marks.get(marks.partition_point(|mark| mark.count < count)) {
+            return Ok(Found::Mark(mark.clone()));
+        }
+        // On a borrowed queue, a count has no event only while it is being submitted, when the
+        // queue is alive, or after the failure above.
+        if self.queue.is_borrowed() {
+            self.queue.driver.check()?;
+        }
+        Ok(Found::Nothing)
+    }
+
+    /// The earliest event that covers `count`, recorded now if need be; `None` if it has finished.
+    fn mark_covering(&self, count: u64) -> Result<Option<Mark>> {
+        match self.find(count)? {
+            Found::Complete => Ok(None),
+            Found::Mark(mark) => Ok(Some(mark)),
+            Found::Nothing => self.mark().map(Some),
+        }
+    }
+
+    /// Holds this queue's later work back until `stamp` has finished.
+    pub(crate) fn wait_for(&self, stamp: &Stamp) -> Result<()> {
+        let other = &*stamp.timeline;
+        let covers = |&(id, count): &(u64, u64)| id == other.id && count >= stamp.count;
+        if other.id == self.id || self.seen.lock().iter().any(covers) {
+            return Ok(());
+        }
+        let Some(mark) = other.mark_covering(stamp.count)? else {
+            return Ok(());
+        };
+        other.eager_until.fetch_max(other.submitted.load(Relaxed) + EAGER_SUBMISSIONS, Relaxed);
+        self.queue.wait_for(&mark.fence)?;
+        let mut seen = self.seen.lock();
+        seen.retain(|&(id, _)| id != other.id);
+        seen.push_front((other.id, mark.count));
+        seen.truncate(MOST_SEEN);
+        Ok(())
+    }
+}
+
+enum Found {
+    Complete,
+    Mark(Mark),
+    Nothing,
+}
+
+/// A point on a timeline.
+#[derive(Clone, Debug)]
+pub(crate) struct Stamp {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(super) count: u64,
+}
+
+impl Stamp {
+    /// Whether the work is known to have finished. It asks the driver nothing.
+    #[inline]
+    pub(crate) fn is_known_done(&self) -> bool {
+        self.count <= self.timeline.completed()
+    }
+
+    /// Asks the driver whether the work has finished.
+    pub(crate) fn poll(&self) -> Result<bool> {
+        if let Some(mark) = self.timeline.mark_covering(self.count)? && mark.fence.is_passed()? {
+            self.timeline.complete(mark.count);
+        }
+        Ok(self.is_known_done())
+    }
+
+    /// Blocks until the work has finished.
+    pub(crate) fn wait(&self) -> Result<()> {
+        match self.timeline.find(self.count)? {
+            Found::Complete => Ok(()),
+            Found::Mark(mark) => mark.fence.synchronize().map(|()| self.timeline.complete(mark.count)),
+            Found::Nothing => self.timeline.synchronize(),
+        }
+    }
+
+    /// Notes that the caller saw an event finish which was recorded after this stamp was taken.
+    pub(crate) fn confirm(&self) {
+        self.timeline.complete(self.count);
+    }
+}

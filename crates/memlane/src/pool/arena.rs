@@ -1,0 +1,165 @@
+//! The slabs of one stream.
+//!
+//! A block that another stream is still using is parked, not listed, so that the next owner does
+//! not have to wait for that stream. It is listed once the work ends, or when memory runs short.
+
+#![forbid(unsafe_code)]
+
+use std::sync::MutexGuard;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::heap::{Fit, Heap, NodeId};
+use super::supplier::Slab;
+use super::{Block, Lease};
+use crate::lock::Lock;
+use crate::order::Pending;
+
+/// Small blocks have slabs of their own, so that they do not break up the large ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    Small,
+    Large,
+}
+
+impl Class {
+    pub(super) const ALL: [Self; 2] = [Self::Small, Self::Large];
+
+    #[inline]
+    pub(super) fn of(size: usize) -> Self {
+        if size < 512 << 10 { Self::Small } else { Self::Large }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Arena {
+    stock: Lock<Stock>,
+    abandoned: AtomicBool,
+}
+
+impl Arena {
+    pub(super) fn new(home: u64) -> Self {
+        Self {
+            stock: Lock::new(Stock { home, ..Stock::default() }),
+            abandoned: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock()
+    }
+
+    /// Says that its stream has gone, so that others may have all its slabs.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Stock {
+    /// The timeline whose work a new owner inherits at no cost.
+    pub(super) home: u64,
+    heaps: [Heap; 2],
+    parked: Vec<(Class, NodeId, Pending)>,
+    pub(super) parked_bytes: usize,
+}
+
+impl Stock {
+    pub(super) fn is_empty(&self) -> bool {
+        self.heaps.iter().all(Heap::is_empty)
+    }
+
+    pub(super) fn unused_bytes(&self) -> usize {
+        self.heaps.iter().map(Heap::unused_bytes).sum()
+    }
+
+    pub(super) fn nearly_fits(&self, size: usize) -> bool {
+        self.heaps[Class::of(size) as usize].nearly_fits(size)
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, class: Class, size: usize, fit: Fit) -> Option<Block> {
+        let (node, pending) = self.heaps[class as usize].take(size, fit)?;
+        Some(self.block(class, node, pending))
+    }
+
+    /// Adds a slab and hands out its first `size` bytes.
+    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> Block {
+        let class = Class::of(size);
+        let (node, pending) = self.heaps[class as usize].add_slab(slab, pending, size);
+        self.block(class, node, pending)
+    }
+
+    #[inline]
+    fn block(&self, class: Class, node: NodeId, pending: Pending) -> Block {
+        Block {
+            lease: Lease { node, class, lender: None },
+            place: self.heaps[class as usize].place(node),
+            pending,
+            zeroed: false,
+        }
+    }
+
+    /// Cuts a block into blocks of `sizes`, which add up to it.
+    pub(super) fn divide(&mut self, whole: Block, sizes: &[usize]) -> Vec<Block> {
+        let Lease { mut node, class, lender } = whole.lease;
+        let mut blocks = Vec::with_capacity(sizes.len());
+        for &size in sizes {
+            let mut block = self.block(class, node, whole.pending.clone());
+            block.lease.lender.clone_from(&lender);
+            blocks.push(block);
+            if blocks.len() < sizes.len() {
+                node = self.heaps[class as usize].split(node, size);
+            }
+        }
+        blocks
+    }
+
+    /// Takes a block back. Returns `false` if its slab is sure to be still in use.
+    #[inline]
+    pub(super) fn put(&mut self, class: Class, node: NodeId, pending: Pending) -> bool {
+        let heap = &mut self.heaps[class as usize];
+        if pending.is_only_on(self.home) {
+            return heap.put(node, pending);
+        }
+        self.parked_bytes += heap.size(node);
+        self.parked.push((class, node, pending));
+        true
+    }
+
+    /// Lists the parked blocks whose work on other streams has ended.
+    pub(super) fn unpark_idle(&mut self) {
+        let home = self.home;
+        self.unpark(&mut |pending| pending.poll(home));
+    }
+
+    pub(super) fn unpark_all(&mut self) {
+        self.unpark(&mut |_| true);
+    }
+
+    fn unpark(&mut self, ready: &mut dyn FnMut(&mut Pending) -> bool) {
+        self.parked.retain_mut(|(class, node, pending)| {
+            let ready = ready(pending);
+            if ready {
+                let heap = &mut self.heaps[*class as usize];
+                self.parked_bytes -= heap.size(*node);
+                heap.put(*node, std::mem::take(pending));
+            }
+            !ready
+        });
+    }
+
+    /// Removes each unused slab that `pick` accepts, given its class, size and unfinished work.
+    pub(super) fn remove_unused(&mut self, pick: &mut dyn FnMut(Class, usize, &mut Pending) -> bool) -> Vec<(Slab, Pending)> {
+        let mut removed = Vec::new();
+        for class in Class::ALL {
+            self.heaps[class as usize].remove_unused(&mut |size, pending| pick(class, size, pending), &mut removed);
+        }
+        removed
+    }
+}

@@ -1,0 +1,306 @@
+//! Cutting slabs into blocks and joining them again. It handles offsets only, and calls no driver.
+//!
+//! The nodes of a slab tile it in address order, and two free nodes are never neighbours.
+
+#![forbid(unsafe_code)]
+
+use super::bins::{Bins, NONE, class_of};
+use super::supplier::Slab;
+use crate::backend::Place;
+use crate::order::Pending;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NodeId(u32);
+
+/// Which free blocks may serve a request.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fit {
+    /// Only one of exactly the size.
+    Exact,
+    /// Any that is large enough, but no unused slab of more than this many bytes: one small block
+    /// would keep all of it from being freed.
+    SlabUpTo(usize),
+}
+
+#[derive(Debug)]
+struct Node {
+    offset: usize,
+    size: usize,
+    slab: u32,
+    /// The neighbours in the slab.
+    below: u32,
+    above: u32,
+    /// The neighbours in the free list.
+    earlier: u32,
+    later: u32,
+    free: bool,
+    /// Empty unless the node is free.
+    pending: Pending,
+}
+
+impl Node {
+    fn is_whole_slab(&self) -> bool {
+        self.below == NONE && self.above == NONE
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Heap {
+    bins: Bins,
+    nodes: Vec<Node>,
+    spare_nodes: Vec<u32>,
+    /// Each slab, and its lowest node, which lives as long as the slab.
+    slabs: Vec<Option<(Slab, u32)>>,
+    unused_bytes: usize,
+}
+
+impl Heap {
+    pub(super) fn is_empty(&self) -> bool {
+        self.slabs.iter().all(Option::is_none)
+    }
+
+    /// The bytes in slabs with no block handed out.
+    pub(super) fn unused_bytes(&self) -> usize {
+        self.unused_bytes
+    }
+
+    pub(super) fn size(&self, node: NodeId) -> usize {
+        self.nodes[node.0 as usize].size
+    }
+
+    #[inline]
+    pub(super) fn place(&self, node: NodeId) -> Place {
+        let node = &self.nodes[node.0 as usize];
+        let (slab, _) = self.slabs[node.slab as usize].as_ref().expect("a node's slab is listed");
+        slab.place.at(node.offset)
+    }
+
+    /// Adds a slab and hands out its first `size` bytes.
+    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> (NodeId, Pending) {
+        let index = self.slabs.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.slabs.push(None);
+            self.slabs.len() - 1
+        });
+        let id = self.new_node(index as u32, 0, slab.bytes, NONE, NONE);
+        self.node(id).pending = pending;
+        self.slabs[index] = Some((slab, id));
+        self.hand_out(id, size)
+    }
+
+    /// Removes each unused slab that `pick` accepts, given its size and unfinished work.
+    pub(super) fn remove_unused(&mut self, pick: &mut dyn FnMut(usize, &mut Pending) -> bool, removed: &mut Vec<(Slab, Pending)>) {
+        for index in 0..self.slabs.len() {
+            let Some((slab, id)) = self.slabs[index] else { continue };
+            let node = self.node(id);
+            if node.free && node.is_whole_slab() && pick(node.size, &mut node.pending) {
+                removed.push((slab, std::mem::take(&mut node.pending)));
+                self.unlist(id);
+                self.spare_nodes.push(id);
+                self.slabs[index] = None;
+                self.unused_bytes -= slab.bytes;
+            }
+        }
+    }
+
+    /// Whether a free block would hold seven eighths of `size`.
+    pub(super) fn nearly_fits(&self, size: usize) -> bool {
+        let id = self.bins.head_above(class_of(size - size / 8));
+        id != NONE && self.nodes[id as usize].size < size
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, size: usize, fit: Fit) -> Option<(NodeId, Pending)> {
+        let id = self.find(size)?;
+        let node = self.node(id);
+        let (found, whole) = (node.size, node.is_whole_slab());
+        match fit {
+            Fit::Exact if found != size => return None,
+            Fit::SlabUpTo(most) if whole && found > most => return None,
+            _ => {}
+        }
+        if whole {
+            self.unused_bytes -= found;
+        }
+        self.unlist(id);
+        Some(self.hand_out(id, size))
+    }
+
+    #[inline]
+    fn find(&self, size: usize) -> Option<u32> {
+        let class = class_of(size);
+        let mut id = self.bins.head(class);
+        // Blocks of the request's own class may be a little too small, so a few are tried before
+        // the next class, and the rest only if there is none.
+        for tried in 0_usize.. {
+            if id == NONE || tried == 4 {
+                let larger = self.bins.head_above(class);
+                if larger != NONE {
+                    return Some(larger);
+                }
+            }
+            let node = self.nodes.get(id as usize)?;
+            if node.size >= size {
+                break;
+            }
+            id = node.later;
+        }
+        Some(id)
+    }
+
+    /// Cuts an unlisted node down to `size`, and lists the rest.
+    #[inline]
+    fn hand_out(&mut self, id: u32, size: usize) -> (NodeId, Pending) {
+        let node = self.node(id);
+        node.pending.prune();
+        let pending = std::mem::take(&mut node.pending);
+        if node.size > size {
+            let rest = self.split(NodeId(id), size).0;
+            if !pending.is_empty() {
+                self.node(rest).pending = pending.clone();
+            }
+            self.list(rest);
+        }
+        (NodeId(id), pending)
+    }
+
+    /// Cuts a handed-out block after `size` bytes, and returns the upper part, handed out too.
+    #[inline]
+    pub(super) fn split(&mut self, NodeId(id): NodeId, size: usize) -> NodeId {
+        let &mut Node { offset, size: whole, slab, above, .. } = self.node(id);
+        let rest = self.new_node(slab, offset + size, whole - size, id, above);
+        let node = self.node(id);
+        (node.size, node.above) = (size, rest);
+        if above != NONE {
+            self.node(above).below = rest;
+        }
+        NodeId(rest)
+    }
+
+    /// Takes a block back, and returns whether its slab is now unused.
+    #[inline]
+    pub(super) fn put(&mut self, NodeId(mut id): NodeId, mut pending: Pending) -> bool {
+        let &mut Node { below, above, .. } = self.node(id);
+        if above != NONE && self.node(above).free {
+            self.unlist(above);
+            pending.absorb(&mut self.node(above).pending);
+            self.join(id, above);
+        }
+        if below != NONE && self.node(below).free {
+            self.unlist(below);
+            self.join(below, id);
+            id = below;
+        }
+        let node = self.node(id);
+        node.pending.absorb(&mut pending);
+        let (size, whole) = (node.size, node.is_whole_slab());
+        if whole {
+            self.unused_bytes += size;
+        }
+        self.list(id);
+        whole
+    }
+
+    #[inline]
+    fn join(&mut self, lower: u32, upper: u32) {
+        let &mut Node { size, above, .. } = self.node(upper);
+        let node = self.node(lower);
+        node.size += size;
+        node.above = above;
+        if above != NONE {
+            self.node(above).below = lower;
+        }
+        self.spare_nodes.push(upper);
+    }
+
+    #[inline]
+    fn node(&mut self, id: u32) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+
+    #[inline]
+    fn new_node(&mut self, slab: u32, offset: usize, size: usize, below: u32, above: u32) -> u32 {
+        // A spare node is unlisted, and has no pending work.
+        if let Some(id) = self.spare_nodes.pop() {
+            let node = self.node(id);
+            (node.slab, node.offset, node.size, node.below, node.above) = (slab, offset, size, below, above);
+            return id;
+        }
+        let pending = Pending::default();
+        self.nodes.push(Node { offset, size, slab, below, above, earlier: NONE, later: NONE, free: false, pending });
+        (self.nodes.len() - 1) as u32
+    }
+
+    #[inline]
+    fn list(&mut self, id: u32) {
+        let class = class_of(self.node(id).size);
+        let head = self.bins.head(class);
+        let node = self.node(id);
+        (node.free, node.earlier, node.later) = (true, NONE, head);
+        if head != NONE {
+            self.node(head).earlier = id;
+        }
+        self.bins.set_head(class, id);
+    }
+
+    #[inline]
+    fn unlist(&mut self, id: u32) {
+        let node = self.node(id);
+        node.free = false;
+        let &mut Node { size, earlier, later, .. } = node;
+        if later != NONE {
+            self.node(later).earlier = earlier;
+        }
+        match earlier {
+            NONE => self.bins.set_head(class_of(size), later),
+            _ => self.node(earlier).later = later,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::backend::{ALIGNMENT, Space};
+
+    const SLAB: usize = 1000 * ALIGNMENT;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn live_blocks_never_overlap_and_every_slab_joins_up_again(
+            steps in prop::collection::vec((1_usize..=1000, any::<prop::sample::Index>(), 0..5), 1..300),
+        ) {
+            let mut heap = Heap::default();
+            let (mut live, mut slabs) = (Vec::new(), 0);
+            for (units, victim, action) in steps {
+                if action < 2 && !live.is_empty() {
+                    let (node, _, _) = live.swap_remove(victim.index(live.len()));
+                    heap.put(node, Pending::default());
+                    continue;
+                }
+                let size = (units >> (2 * action)).max(1) * ALIGNMENT;
+                let (node, _) = heap.take(size, Fit::SlabUpTo(SLAB)).unwrap_or_else(|| {
+                    assert!(heap.nodes.iter().all(|node| !node.free || node.size < size));
+                    slabs += 1;
+                    let place = Place { handle: slabs * SLAB, ..Place::nowhere(Space::Device) };
+                    heap.add_slab(Slab { place, bytes: SLAB, registered: false }, Pending::default(), size)
+                });
+                let place = heap.place(node);
+                prop_assert!(place.offset + size <= SLAB);
+                let start = place.address();
+                prop_assert!(live.iter().all(|&(_, other, end)| end <= start || start + size <= other));
+                live.push((node, start, start + size));
+            }
+            for (node, _, _) in live {
+                heap.put(node, Pending::default());
+            }
+            prop_assert_eq!(heap.unused_bytes(), slabs * SLAB);
+            heap.remove_unused(&mut |_, _| true, &mut Vec::new());
+            prop_assert!(heap.is_empty());
+        }
+    }
+}

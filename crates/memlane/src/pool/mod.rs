@@ -1,0 +1,159 @@
+//! Caches of device and pinned memory.
+//!
+//! A [`Pool`] takes slabs from the driver and cuts blocks from them. Each stream has its own
+//! [`Arena`] of slabs, so the fast path takes only that stream's lock. A block comes back with its
+//! unfinished work, which its next owner inherits, and a slab is freed only once that has finished.
+//! No lock is held across a wait, or across a call that allocates or frees.
+
+mod arena;
+mod bins;
+mod heap;
+mod ledger;
+mod refill;
+mod sizing;
+mod slots;
+mod supplier;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memlane_core::Result;
+
+use crate::backend::Place;
+use crate::lock::Lock;
+use crate::order::Pending;
+pub(crate) use arena::Arena;
+use arena::Class;
+use heap::{Fit, NodeId};
+pub(crate) use ledger::{Charge, Ledger};
+use sizing::Sizing;
+pub(crate) use slots::{Share, Slot, Slots};
+pub(crate) use supplier::{Purpose, Supplier};
+
+/// A block that has been handed out.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    node: NodeId,
+    class: Class,
+    /// The arena that it came from, if not the one that was asked.
+    lender: Option<Arc<Arena>>,
+}
+
+/// A lease, and what its new owner must know.
+#[derive(Debug)]
+pub(crate) struct Block {
+    pub(crate) lease: Lease,
+    pub(crate) place: Place,
+    /// Work that earlier owners left running.
+    pub(crate) pending: Pending,
+    /// Whether it is known to hold only zeros.
+    pub(crate) zeroed: bool,
+}
+
+pub(crate) struct Pool {
+    supplier: Supplier,
+    sizing: Sizing,
+    pub(crate) ledger: Arc<Ledger>,
+    arenas: Lock<Vec<Arc<Arena>>>,
+}
+
+impl Pool {
+    pub(crate) fn new(supplier: Supplier, limit: usize, cache_limit: usize) -> Self {
+        Self {
+            sizing: Sizing::new(&supplier),
+            supplier,
+            ledger: Arc::new(Ledger::new(limit, cache_limit)),
+            arenas: Lock::default(),
+        }
+    }
+
+    /// Makes an arena whose blocks are used on the timeline `home`, or on the host for 0.
+    pub(crate) fn create_arena(&self, home: u64) -> Arc<Arena> {
+        let arena = Arc::new(Arena::new(home));
+        let mut arenas = self.arenas.lock();
+        arenas.retain(|other| !(other.is_abandoned() && other.lock().is_empty()));
+        arenas.push(Arc::clone(&arena));
+        arena
+    }
+
+    fn arenas(&self) -> Vec<Arc<Arena>> {
+        self.arenas.lock().clone()
+    }
+
+    /// Hands out a block for `bytes`, which is not 0.
+    #[inline]
+    pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
+        let size = self.sizing.round(bytes);
+        let found = arena.lock().take(Class::of(size), size, self.snug_fit(size));
+        let block = match found {
+            Some(block) => block,
+            None => self.refill(arena, size, bytes)?,
+        };
+        self.ledger.add_live(bytes);
+        Ok(block)
+    }
+
+    /// Hands out a block for each size, none 0, with one driver call at most. Returns `None` where
+    /// they must be asked for singly.
+    pub(crate) fn allocate_together(&self, arena: &Arena, sizes: &[usize]) -> Option<Vec<Block>> {
+        if !self.sizing.splits {
+            return None;
+        }
+        let rounded: Vec<usize> = sizes.iter().map(|&bytes| self.sizing.round(bytes)).collect();
+        let total = rounded.iter().try_fold(0_usize, |sum, &size| sum.checked_add(size))?;
+        let found = arena.lock().take(Class::of(total), total, self.snug_fit(total));
+        let whole = found.or_else(|| self.refill(arena, total, total).ok())?;
+        let lender = whole.lease.lender.clone();
+        let blocks = lender.as_deref().unwrap_or(arena).lock().divide(whole, &rounded);
+        self.ledger.add_live(sizes.iter().sum());
+        Some(blocks)
+    }
+
+    /// Takes back a block that was handed out for `bytes`, with the work still running on it.
+    #[inline]
+    pub(crate) fn release(&self, arena: &Arena, lease: &Lease, bytes: usize, pending: Pending) {
+        #[cfg(feature = "unstable-testing")]
+        let pending = match self.supplier.driver.hooks.is_disabled(crate::backend::hooks::Safeguard::InheritUses) {
+            true => Pending::default(),
+            false => pending,
+        };
+        let arena = lease.lender.as_deref().unwrap_or(arena);
+        self.ledger.remove_live(bytes);
+        let may_empty_a_slab = arena.lock().put(lease.class, lease.node, pending);
+        if may_empty_a_slab {
+            self.keep_within_bounds();
+        }
+    }
+
+    /// Frees idle slabs if the cache or the reserve has passed its limit.
+    #[inline]
+    pub(crate) fn keep_within_bounds(&self) {
+        if self.ledger.may_be_over() {
+            self.shed();
+        }
+    }
+
+    #[inline]
+    fn snug_fit(&self, size: usize) -> Fit {
+        self.sizing.snug_fit(size, self.ledger.reserved.load(Relaxed))
+    }
+
+    /// The bytes in slabs that hold no live block.
+    pub(crate) fn unused_bytes(&self) -> usize {
+        self.arenas().iter().map(|arena| arena.lock().unused_bytes()).sum()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let arenas = std::mem::take(self.arenas.get_mut());
+        if self.supplier.driver.is_forked() {
+            return std::mem::forget(arenas);
+        }
+        let (supplier, ledger) = (self.supplier.clone(), Arc::clone(&self.ledger));
+        crate::threads::clean_up(Box::new(move || {
+            // A slab whose work cannot be shown to have finished is leaked.
+            let _ = refill::free_all_unused(&arenas, &supplier, &ledger);
+        }));
+    }
+}

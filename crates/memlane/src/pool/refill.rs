@@ -1,0 +1,235 @@
+//! The slow paths: finding memory that no arena has at hand, and giving slabs back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memlane_core::{Error, ErrorKind, Result};
+
+use super::arena::Class;
+use super::heap::Fit;
+use super::supplier::Slab;
+use super::{Arena, Block, Charge, Ledger, Pool, Purpose, Supplier};
+use crate::backend::Call;
+use crate::order::Pending;
+use crate::size::Bytes;
+use crate::threads;
+
+/// Past this many parked bytes, a stream waits for the others rather than take more memory.
+const MOST_PARKED: usize = 256 << 20;
+/// A stream keeps this many unused bytes from the others, so that two do not trade one slab.
+const KEPT_FROM_OTHERS: usize = 32 << 20;
+/// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
+const SLACK: usize = 48 << 20;
+
+impl Pool {
+    /// Finds a block of `size` for a request of `asked` bytes, by ever more costly means.
+    #[cold]
+    pub(super) fn refill(&self, arena: &Arena, size: usize, asked: usize) -> Result<Block> {
+        if size > self.sizing.largest_slab.min(self.ledger.limit.load(Relaxed)) {
+            return Err(self.out_of_memory(asked));
+        }
+        let (class, snug) = (Class::of(size), self.snug_fit(size));
+        let mut stock = arena.lock();
+        stock.unpark_idle();
+        if stock.parked_bytes > MOST_PARKED {
+            stock.unpark_all();
+        }
+        if let Some(block) = stock.take(class, size, snug) {
+            return Ok(block);
+        }
+        let growing = stock.nearly_fits(size);
+        drop(stock);
+
+        if let Some(block) = self.adopt(arena, size, snug, false) {
+            return Ok(block);
+        }
+        let (reserved, limit) = (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
+        let want = self.sizing.slab_for(size, reserved, limit, growing);
+        self.free_outgrown(arena, size, want);
+        if let Some(block) = self.grow(arena, size, want)? {
+            return Ok(block);
+        }
+
+        // Memory is short, so waiting for other streams is now the lesser evil.
+        self.arenas().iter().for_each(|other| other.lock().unpark_all());
+        let found = arena.lock().take(class, size, snug);
+        if let Some(block) = found.or_else(|| self.adopt(arena, size, snug, true)) {
+            return Ok(block);
+        }
+        self.trim()?;
+        for want in [want, size] {
+            if let Some(block) = self.grow(arena, size, want)? {
+                return Ok(block);
+            }
+        }
+        self.take_anywhere(size).ok_or_else(|| self.out_of_memory(asked))
+    }
+
+    /// Moves an unused slab over from another arena: an idle one that it can spare, or with
+    /// `urgent` any.
+    fn adopt(&self, arena: &Arena, size: usize, fit: Fit, urgent: bool) -> Option<Block> {
+        let most = match fit {
+            Fit::Exact => size,
+            Fit::SlabUpTo(most) => most,
+        };
+        let (slab, pending) = self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(|other| {
+            let mut stock = other.lock();
+            if !(urgent || other.is_abandoned() || stock.unused_bytes() + stock.parked_bytes > KEPT_FROM_OTHERS) {
+                return None;
+            }
+            stock.unpark_idle();
+            let mut found = false;
+            let mut pick = |class: Class, bytes: usize, pending: &mut Pending| {
+                let suits = !found && class == Class::of(size) && (size..=most).contains(&bytes);
+                let picked = suits && (urgent || pending.poll(0));
+                found |= picked;
+                picked
+            };
+            stock.remove_unused(&mut pick).pop()
+        })?;
+        Some(arena.lock().add_slab(slab, pending, size))
+    }
+
+    /// Cuts a block from any free space at all.
+    pub(super) fn take_anywhere(&self, size: usize) -> Option<Block> {
+        self.arenas().into_iter().find_map(|arena| {
+            let found = Class::ALL.into_iter().find_map(|class| arena.lock().take(class, size, self.sizing.any_fit()));
+            let mut block = found?;
+            block.lease.lender = Some(arena);
+            Some(block)
+        })
+    }
+
+    /// Adds a slab of `want` bytes, shrunk to fit the limit, and hands out `size` of it.
+    pub(super) fn grow(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
+        match self.ledger.reserve(size, want) {
+            Some(bytes) => self.add_reserved(arena, size, bytes),
+            None => Ok(None),
+        }
+    }
+
+    /// Adds a slab whose `bytes` the ledger already counts. `None` means that the driver has none.
+    pub(super) fn add_reserved(&self, arena: &Arena, size: usize, bytes: usize) -> Result<Option<Block>> {
+        let Some(slab) = self.ask_driver(bytes, &mut || self.supplier.allocate(bytes))? else {
+            return Ok(None);
+        };
+        let mut block = arena.lock().add_slab(slab, Pending::default(), size);
+        block.zeroed = slab.registered;
+        Ok(Some(block))
+    }
+
+    fn ask_driver<R>(&self, reserved: usize, allocate: &mut dyn FnMut() -> Result<R>) -> Result<Option<R>> {
+        let outcome = allocate();
+        match &outcome {
+            Ok(_) => _ = self.ledger.driver_allocations.fetch_add(1, Relaxed),
+            Err(_) => self.ledger.unreserve(reserved),
+        }
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Lets `allocate` take `bytes` from the driver outside the pool, within the pool's limit.
+    /// Cached memory gives way, both to the limit and to an `OutOfMemory` from `allocate`. All the
+    /// bytes start as live.
+    pub(crate) fn charge<R>(&self, bytes: usize, allocate: &mut dyn FnMut() -> Result<R>) -> Result<(R, Charge)> {
+        let possible = bytes <= self.ledger.limit.load(Relaxed).min(self.supplier.driver.capabilities.total_memory);
+        for trim_first in [false, true].into_iter().filter(|_| possible) {
+            if trim_first {
+                self.trim()?;
+            }
+            if self.ledger.reserve(bytes, bytes).is_some() && let Some(made) = self.ask_driver(bytes, allocate)? {
+                let mut charge = Charge::new(&self.ledger, bytes);
+                charge.set_live(bytes);
+                return Ok((made, charge));
+            }
+        }
+        Err(self.out_of_memory(bytes))
+    }
+
+    /// Frees idle slabs too small for `size`, if a new one of `want` bytes would take the reserve
+    /// well past the most that was ever live. Buffers that keep growing leave such slabs behind.
+    fn free_outgrown(&self, arena: &Arena, size: usize, want: usize) {
+        let peak = self.ledger.peak.load(Relaxed).max(self.ledger.live() + size);
+        let excess = (self.ledger.reserved.load(Relaxed) + want).saturating_sub(peak + peak / 10 + SLACK);
+        self.free_idle(arena, excess, size);
+    }
+
+    /// Frees idle slabs until the cache and the reserve are within their limits.
+    #[cold]
+    pub(super) fn shed(&self) {
+        let arenas = self.arenas();
+        arenas.iter().for_each(|arena| arena.lock().unpark_idle());
+        let over_cache = self.unused_bytes().saturating_sub(self.ledger.cache_limit.load(Relaxed));
+        let over_limit = self.ledger.reserved.load(Relaxed).saturating_sub(self.ledger.limit.load(Relaxed));
+        arenas.iter().fold(over_cache.max(over_limit), |excess, arena| self.free_idle(arena, excess, usize::MAX));
+    }
+
+    /// Frees idle slabs of fewer than `below` bytes until `excess` is gone, and returns its rest.
+    fn free_idle(&self, arena: &Arena, mut excess: usize, below: usize) -> usize {
+        if excess > 0 && threads::may_wait() {
+            let slabs = arena.lock().remove_unused(&mut |_, bytes, pending| {
+                let picked = excess > 0 && bytes < below && pending.poll(0);
+                excess = excess.saturating_sub(if picked { bytes } else { 0 });
+                picked
+            });
+            // Nobody asked for this, so there is nobody to tell: a failure leaks the slab.
+            let _ = free_slabs(slabs, &self.supplier, &self.ledger);
+        }
+        excess
+    }
+
+    /// Frees every unused slab, waiting for the work on it.
+    pub(crate) fn trim(&self) -> Result<()> {
+        free_all_unused(&self.arenas(), &self.supplier, &self.ledger)
+    }
+
+    #[cold]
+    pub(crate) fn out_of_memory(&self, asked: usize) -> Error {
+        let (live, cached) = (self.ledger.live(), self.unused_bytes());
+        let (reserved, limit) = (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
+        let driver = &self.supplier.driver;
+        let (kind, free) = match self.supplier.purpose {
+            Purpose::Pinned => ("pinned", self.sizing.largest_slab.saturating_sub(reserved)),
+            Purpose::Device => {
+                let told = driver.call(Call::Query, |backend| backend.free_memory()).ok().flatten();
+                ("device", told.unwrap_or(driver.capabilities.total_memory.saturating_sub(reserved)))
+            }
+        };
+        let mut message = format!(
+            "out of {kind} memory: asked for {}; live {}; stranded in partly used slabs {}; cached {}; free {}",
+            Bytes(asked),
+            Bytes(live),
+            Bytes(reserved.saturating_sub(live + cached)),
+            Bytes(cached),
+            Bytes(free.min(limit.saturating_sub(reserved))),
+        );
+        if limit != usize::MAX {
+            message += &format!("; the context's limit is {}", Bytes(limit));
+        } else if asked > self.sizing.largest_slab {
+            message += &format!("; one allocation holds at most {}", Bytes(self.sizing.largest_slab));
+        }
+        Error::new(ErrorKind::OutOfMemory, message)
+    }
+}
+
+pub(super) fn free_all_unused(arenas: &[Arc<Arena>], supplier: &Supplier, ledger: &Ledger) -> Result<()> {
+    let slabs = arenas.iter().flat_map(|arena| {
+        let mut stock = arena.lock();
+        stock.unpark_all();
+        stock.remove_unused(&mut |_, _, _| true)
+    });
+    free_slabs(slabs.collect(), supplier, ledger)
+}
+
+/// Frees what it can and returns the first error. A slab that fails is leaked, and stays counted.
+fn free_slabs(slabs: Vec<(Slab, Pending)>, supplier: &Supplier, ledger: &Ledger) -> Result<()> {
+    let mut outcome = Ok(());
+    for (slab, pending) in slabs {
+        // SAFETY: the slab has left its heap, so no block of it is out, and its work is waited for.
+        let freed = pending.wait().and_then(|()| unsafe { supplier.free(slab) });
+        outcome = outcome.and(freed.map(|()| ledger.unreserve(slab.bytes)));
+    }
+    outcome
+}

@@ -1,0 +1,45 @@
+//! The threads that memlane starts. One that cannot start is never a panic.
+
+mod workers;
+
+use std::cell::Cell;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::thread::{Builder, JoinHandle};
+
+pub(crate) use workers::Workers;
+
+thread_local! {
+    static MUST_NOT_WAIT: Cell<bool> = const { Cell::new(false) };
+    /// Makes `spawn` fail on this thread.
+    #[cfg(feature = "unstable-testing")]
+    pub(crate) static REFUSE_THREADS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Starts a thread.
+pub(crate) fn spawn(name: &str, body: Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>> {
+    #[cfg(feature = "unstable-testing")]
+    if REFUSE_THREADS.get() {
+        return Err(io::Error::other("injected fault in starting a thread"));
+    }
+    Builder::new().name(format!("memlane-{name}")).spawn(body)
+}
+
+/// Marks this thread as one that others wait for, such as a queue's.
+pub(crate) fn forbid_waiting() {
+    MUST_NOT_WAIT.set(true);
+}
+
+pub(crate) fn may_wait() -> bool {
+    !MUST_NOT_WAIT.get()
+}
+
+/// Runs clean-up that waits for the device: here if this thread may wait, else on a new thread.
+/// If none starts, whatever `cleanup` owns is leaked.
+pub(crate) fn clean_up(cleanup: Box<dyn FnOnce() + Send>) {
+    if may_wait() {
+        return cleanup();
+    }
+    let cleanup = ManuallyDrop::new(cleanup);
+    let _ = spawn("cleanup", Box::new(move || ManuallyDrop::into_inner(cleanup)()));
+}

@@ -1,0 +1,190 @@
+//! Turns an [`Op`] into the driver's own kinds of work, for a stream and a graph alike.
+//!
+//! Copies, fills and launches take no lock and allocate nothing here. A built-in kernel is used only
+//! where no copy or memset serves, because loading one can wait for every running kernel.
+
+mod fill;
+mod region;
+mod scatter;
+
+use std::ffi::c_void;
+use std::ptr;
+
+use memlane_core::driver::{DevicePtr, Endpoint, Function, LaunchConfig, Pattern};
+use memlane_core::{ErrorKind, Result};
+use smallvec::SmallVec;
+
+use super::Cuda;
+use crate::backend::{Argument, Geometry, Op, Place, Space};
+
+/// The threads in each block of a built-in kernel.
+const THREADS: usize = 256;
+/// The blocks of a kernel whose bytes cross the link. They are enough to fill it, and leave most of
+/// the device to other kernels.
+const LINK_BLOCKS: usize = 32;
+/// The blocks of any other built-in kernel, for each multiprocessor.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+/// A launch with more arguments than this allocates.
+const INLINE_ARGUMENTS: usize = 32;
+
+/// Where lowered work goes, to run in the order given.
+///
+/// Each method needs the context to be current, and the work to keep the
+/// [backend contract](crate::backend) whenever it runs.
+pub(super) trait Sink {
+    unsafe fn copy(&mut self, source: DevicePtr, target: DevicePtr, bytes: usize) -> Result<()>;
+    unsafe fn copy_3d(
+        &mut self,
+        source: Endpoint,
+        target: Endpoint,
+        extent: [usize; 3],
+    ) -> Result<()>;
+    unsafe fn memset(&mut self, target: DevicePtr, pattern: Pattern, count: usize) -> Result<()>;
+    /// `parameters` points at the value of each of the kernel's parameters.
+    unsafe fn launch(
+        &mut self,
+        function: Function,
+        config: LaunchConfig,
+        parameters: &[*mut c_void],
+    ) -> Result<()>;
+}
+
+/// The address by which the driver's copies know a place.
+#[inline]
+fn copy_address(place: Place) -> DevicePtr {
+    match place.space {
+        Space::Pinned => (place.host + place.offset) as DevicePtr,
+        Space::Device | Space::Managed => place.address() as DevicePtr,
+    }
+}
+
+/// The driver only reads through this.
+#[inline]
+fn parameter<T: ?Sized>(value: &T) -> *mut c_void {
+    ptr::from_ref(value).cast_mut().cast()
+}
+
+/// The largest unit, up to 16 bytes, that divides all of `values`.
+fn common_unit(values: &[usize]) -> usize {
+    1 << values
+        .iter()
+        .fold(16, |all, value| all | value)
+        .trailing_zeros()
+}
+
+/// Every count is small enough for the driver.
+fn shape(blocks: [usize; 3], threads: [usize; 3]) -> LaunchConfig {
+    LaunchConfig {
+        grid: blocks.map(|count| count as u32),
+        block: threads.map(|count| count as u32),
+        shared_bytes: 0,
+    }
+}
+
+impl Cuda {
+    /// # Safety
+    /// As for the methods of [`Sink`].
+    #[inline]
+    pub(super) unsafe fn lower(&self, op: &Op<'_>, sink: &mut dyn Sink) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *op {
+                Op::Copy {
+                    source,
+                    target,
+                    bytes,
+                } => self.copy(source, target, bytes, sink),
+                Op::Fill {
+                    target,
+                    bytes,
+                    pattern,
+                } => self.fill(target, bytes, pattern, sink),
+                Op::CopyRegion {
+                    source,
+                    target,
+                    extent,
+                } => self.copy_region(source, target, extent, sink),
+                Op::CopyTable {
+                    table,
+                    count,
+                    over_link,
+                } => self.copy_table(table, count, over_link, sink),
+                Op::Launch {
+                    function,
+                    geometry,
+                    arguments,
+                } => self.launch(function.handle, geometry, arguments, sink),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn copy(
+        &self,
+        source: Place,
+        target: Place,
+        bytes: usize,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (source.space, target.space) {
+                // The driver copies between host addresses on the calling thread, after a wait.
+                (Space::Pinned, Space::Pinned) => self.copy_span(source, target, bytes, sink),
+                _ => sink.copy(copy_address(source), copy_address(target), bytes),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn launch(
+        &self,
+        function: usize,
+        geometry: Geometry,
+        arguments: &[Argument<'_>],
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let mut addresses = SmallVec::<[u64; INLINE_ARGUMENTS]>::new();
+        for argument in arguments {
+            addresses.push(match *argument {
+                Argument::Buffer { start, bytes: 1.. } => self.peers.kernel_address(start)?,
+                _ => 0,
+            });
+        }
+        let mut parameters = SmallVec::<[*mut c_void; INLINE_ARGUMENTS]>::new();
+        for (argument, address) in arguments.iter().zip(&addresses) {
+            parameters.push(match *argument {
+                Argument::Value(bytes) => parameter(bytes),
+                Argument::Buffer { .. } => parameter(address),
+            });
+        }
+        let function = Function::from_raw(ptr::with_exposed_provenance_mut(function));
+        let config = LaunchConfig {
+            grid: geometry.blocks,
+            block: geometry.threads,
+            shared_bytes: geometry.shared_bytes,
+        };
+        // SAFETY: the caller's promise, and every value outlives the call.
+        unsafe {
+            match sink.launch(function, config, &parameters) {
+                Err(error)
+                    if error.kind() == ErrorKind::InvalidArgument
+                        && config.shared_bytes > 0
+                        && self.allow_all_shared_memory(function) =>
+                {
+                    sink.launch(function, config, &parameters)
+                }
+                outcome => outcome,
+            }
+        }
+    }
+
+    /// The most blocks that a built-in kernel is given.
+    fn block_budget(&self, over_link: bool) -> usize {
+        if over_link {
+            LINK_BLOCKS
+        } else {
+            self.limits.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
+        }
+    }
+}

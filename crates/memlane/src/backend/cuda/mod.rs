@@ -1,0 +1,258 @@
+//! The CUDA backend, on the driver API and the device's primary context.
+//!
+//! Other libraries share that context and the calling thread. So flags are set only on request, and
+//! every call leaves the thread's current context as it found it.
+
+mod built_in;
+mod discovery;
+mod events;
+mod image;
+mod lower;
+mod module;
+mod peers;
+mod ptx;
+mod stream;
+
+use std::any::Any;
+use std::ptr;
+
+use memlane_core::driver::{
+    Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags, HostRegisterFlags,
+};
+use memlane_core::{ContextFlags, Result};
+
+use super::{
+    Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId, Space, Waiting,
+};
+use built_in::BuiltIns;
+use discovery::Limits;
+pub(crate) use discovery::devices;
+use events::{Events, event};
+use peers::Peers;
+use stream::StreamSink;
+pub(crate) use stream::stream;
+
+/// Opens one of the [`devices`].
+pub(crate) fn open(index: usize, flags: Option<ContextFlags>) -> Result<Box<dyn Backend>> {
+    let driver = discovery::start()?;
+    let device = driver.device(index as u32)?;
+    let (capabilities, limits) = discovery::survey(driver, device)?;
+    let peers = Peers::new(driver)?;
+    if let Some(flags) = flags {
+        driver.primary_context_set_flags(device, flags)?;
+    }
+    Ok(Box::new(Cuda {
+        driver,
+        device,
+        context: driver.primary_context_retain(device)?,
+        capabilities,
+        limits,
+        built_ins: BuiltIns::new(driver),
+        events: Events::new(driver),
+        peers,
+    }))
+}
+
+/// A card, and one reference to its primary context.
+pub(crate) struct Cuda {
+    pub(crate) driver: Driver,
+    pub(crate) device: Device,
+    pub(crate) context: Context,
+    capabilities: Capabilities,
+    limits: Limits,
+    built_ins: BuiltIns,
+    events: Events,
+    peers: Peers,
+}
+
+impl Cuda {
+    /// Makes the context current. Keep the guard in a local, so that it ends with the call.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<CurrentContext> {
+        // SAFETY: `self` holds the context, and locals drop in the reverse order of their making.
+        unsafe { self.driver.enter(self.context) }
+    }
+
+    /// The block of page-locked memory that starts at `host`.
+    fn pinned_block(&self, host: *mut u8) -> Result<Place> {
+        let address = self.driver.host_device_address(host)?;
+        Ok(block(Space::Pinned, address, host.expose_provenance()))
+    }
+}
+
+fn block(space: Space, address: DevicePtr, host: usize) -> Place {
+    Place {
+        space,
+        handle: address as usize,
+        host,
+        offset: 0,
+    }
+}
+
+impl Backend for Cuda {
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    fn flags(&self) -> Result<ContextFlags> {
+        self.driver.primary_context_flags(self.device)
+    }
+
+    fn free_memory(&self) -> Result<Option<usize>> {
+        let _current = self.enter()?;
+        Ok(Some(self.driver.memory_info()?.0))
+    }
+
+    fn allocate(&self, space: Space, bytes: usize) -> Result<Place> {
+        let _current = self.enter()?;
+        match space {
+            Space::Device => Ok(block(space, self.driver.alloc(bytes)?, 0)),
+            Space::Managed => self
+                .driver
+                .alloc_managed(bytes)
+                .map(|address| block(space, address, address as usize)),
+            Space::Pinned => {
+                let host = self
+                    .driver
+                    .host_alloc(bytes, HostAllocFlags::PORTABLE | HostAllocFlags::DEVICE_MAP)?;
+                // SAFETY: the memory is new, and nobody else knows of it.
+                self.pinned_block(host)
+                    .inspect_err(|_| drop(unsafe { self.driver.host_free(host) }))
+            }
+        }
+    }
+
+    unsafe fn free(&self, block: Place, _bytes: usize) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: `allocate` made the block in this space, and all work on it has finished.
+        unsafe {
+            match block.space {
+                Space::Device | Space::Managed => self.driver.free(block.handle as DevicePtr),
+                Space::Pinned => self
+                    .driver
+                    .host_free(ptr::with_exposed_provenance_mut(block.host)),
+            }
+        }
+    }
+
+    unsafe fn register(&self, host: usize, bytes: usize) -> Result<Place> {
+        let _current = self.enter()?;
+        let host = ptr::with_exposed_provenance_mut(host);
+        // SAFETY: the caller keeps the memory until it is unregistered, and no work uses it yet.
+        unsafe {
+            self.driver.host_register(
+                host,
+                bytes,
+                HostRegisterFlags::PORTABLE | HostRegisterFlags::DEVICE_MAP,
+            )?;
+            self.pinned_block(host)
+                .inspect_err(|_| drop(self.driver.host_unregister(host)))
+        }
+    }
+
+    unsafe fn unregister(&self, block: Place) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: `register` made the block, and all work on it has finished.
+        unsafe {
+            self.driver
+                .host_unregister(ptr::with_exposed_provenance_mut(block.host))
+        }
+    }
+
+    fn connect(&self, peer: &dyn Backend) -> Result<()> {
+        (peer as &dyn Any)
+            .downcast_ref()
+            .map_or(Ok(()), |peer| self.connect_to(peer))
+    }
+
+    fn create_queue(&self) -> Result<QueueId> {
+        let _current = self.enter()?;
+        Ok(QueueId(
+            self.driver.stream_create()?.raw().expose_provenance(),
+        ))
+    }
+
+    unsafe fn destroy_queue(&self, queue: QueueId) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the stream is live, and the caller is done with it.
+        unsafe { self.driver.stream_destroy(stream(queue)) }
+    }
+
+    unsafe fn enqueue(&self, queue: QueueId, op: &Op<'_>) -> Result<()> {
+        let _current = self.enter()?;
+        let mut sink = StreamSink {
+            driver: self.driver,
+            stream: stream(queue),
+        };
+        // SAFETY: the stream is live, the context is current, and the caller vouches for the op.
+        unsafe { self.lower(op, &mut sink) }
+    }
+
+    unsafe fn synchronize_queue(&self, queue: QueueId) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { self.driver.stream_synchronize(stream(queue)) }
+    }
+
+    unsafe fn record(&self, queue: QueueId, waiting: Waiting) -> Result<EventId> {
+        let _current = self.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { self.events.record(stream(queue), waiting) }
+    }
+
+    unsafe fn destroy_event(&self, id: EventId, waiting: Waiting) -> Result<()> {
+        if self.events.keep(id, waiting) {
+            return Ok(());
+        }
+        let _current = self.enter()?;
+        // SAFETY: the event is live, and the caller is done with it.
+        unsafe { self.driver.event_destroy(event(id)) }
+    }
+
+    unsafe fn wait_for_event(&self, queue: QueueId, id: EventId) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: both handles are live.
+        unsafe { self.driver.stream_wait_event(stream(queue), event(id)) }
+    }
+
+    unsafe fn is_complete(&self, id: EventId) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        unsafe { self.driver.event_is_done(event(id)) }
+    }
+
+    unsafe fn synchronize_event(&self, id: EventId) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the event is live.
+        unsafe { self.driver.event_synchronize(event(id)) }
+    }
+
+    fn load_module(&self, code: Code<'_>) -> Result<ModuleId> {
+        let _current = self.enter()?;
+        self.load(code)
+    }
+
+    unsafe fn unload_module(&self, module: ModuleId) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the module is live, and the caller is done with it.
+        unsafe { self.unload(module) }
+    }
+
+    unsafe fn function(&self, module: ModuleId, name: &str) -> Result<Function> {
+        let _current = self.enter()?;
+        // SAFETY: the module is live.
+        unsafe { self.find(module, name) }
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        if let Ok(_current) = self.enter() {
+            self.events.clear();
+            // SAFETY: the context is current. All memory has been freed, so all work on it is done.
+            unsafe { self.built_ins.unload() };
+        }
+        // SAFETY: this is the reference that `open` took. Other libraries hold their own.
+        let _ = unsafe { self.driver.primary_context_release(self.device) };
+    }
+}

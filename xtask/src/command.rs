@@ -10,17 +10,10 @@ use anyhow::{Context, Result, ensure};
 /// Runs `command` to its end and returns its standard output; its standard error is ours.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output().with_context(|| {
-        format!(
-            "cannot start {}; is it installed?",
-            command.get_program().display()
-        )
+        format!("cannot start {}; is it installed?", command.get_program().display())
     })?;
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(
-        output.status.success(),
-        "{command:?} failed ({})",
-        output.status
-    );
+    ensure!(output.status.success(), "{command:?} failed ({})", output.status);
     Ok(text)
 }
 

@@ -12,10 +12,8 @@ use memlane_sys::nvrtc::{Nvrtc, nvrtcResult};
 
 use crate::{vendor, workspace};
 
-const OPTIONS: [*const c_char; 2] = [
-    c"--gpu-architecture=compute_52".as_ptr(),
-    c"--std=c++17".as_ptr(),
-];
+const OPTIONS: [*const c_char; 2] =
+    [c"--gpu-architecture=compute_52".as_ptr(), c"--std=c++17".as_ptr()];
 
 pub(crate) fn run(check: bool) -> Result<()> {
     let library = vendor::NVRTC_12_0.fetch()?.join("lib/libnvrtc.so.12");
@@ -66,16 +64,10 @@ fn compile(nvrtc: &Nvrtc, path: &Path) -> Result<String> {
 }
 
 fn succeeded(status: nvrtcResult) -> Result<()> {
-    ensure!(
-        status == nvrtcResult::NVRTC_SUCCESS,
-        "NVRTC returned error {}",
-        status.0
-    );
+    ensure!(status == nvrtcResult::NVRTC_SUCCESS, "NVRTC returned error {}", status.0);
     Ok(())
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes)
-        .trim_end_matches('\0')
-        .to_owned()
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }

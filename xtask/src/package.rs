@@ -55,12 +55,7 @@ pub(crate) fn run() -> Result<()> {
     );
     for (name, version) in published {
         let archive = target.join(format!("package/{name}-{version}.crate"));
-        command::run(
-            Command::new("tar")
-                .arg("-xzf")
-                .arg(archive)
-                .current_dir(&outside),
-        )?;
+        command::run(Command::new("tar").arg("-xzf").arg(archive).current_dir(&outside))?;
         // The others would be unused patches, which cargo warns of.
         if matches!(name, "memlane" | "memlane-core" | "memlane-sys") {
             writeln!(manifest, "{name} = {{ path = \"../{name}-{version}\" }}")?;

@@ -9,10 +9,10 @@ pub(crate) const OPENCL: &str = include_str!("../symbols/opencl.txt");
 
 /// Each name in `list`, with the version written after it, if any.
 pub(crate) fn entries(list: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    list.lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .map(|line| match line.split_once(' ') {
+    list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+        match line.split_once(' ') {
             Some((name, version)) => (name, Some(version)),
             None => (line, None),
-        })
+        }
+    })
 }

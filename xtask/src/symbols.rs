@@ -16,9 +16,7 @@ pub(crate) fn run() -> Result<()> {
 
     for (package, version) in [(vendor::DRIVER_12, (12, 9)), (vendor::DRIVER_13, (13, 2))] {
         let found = workspace::find(&package.fetch()?, "**/libcuda.so.1")?;
-        let path = found
-            .first()
-            .context("the driver package holds no libcuda.so.1")?;
+        let path = found.first().context("the driver package holds no libcuda.so.1")?;
         // SAFETY: the file is NVIDIA's driver, verified by its checksum.
         let driver = unsafe { Driver::open(path) }?;
 
@@ -30,10 +28,7 @@ pub(crate) fn run() -> Result<()> {
         }
         let (major, minor) = version;
         let missing: Vec<_> = due.iter().filter(|name| !driver.has(name)).collect();
-        ensure!(
-            missing.is_empty(),
-            "the {major}.{minor} driver lacks {missing:?}"
-        );
+        ensure!(missing.is_empty(), "the {major}.{minor} driver lacks {missing:?}");
         ensure!(
             major == 12 || due.len() == listed.len(),
             "some symbols are newer than every pinned driver"
@@ -48,8 +43,7 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn parse_version(text: &str) -> Result<(u32, u32)> {
-    let (major, minor) = text
-        .split_once('.')
-        .with_context(|| format!("{text:?} is not MAJOR.MINOR"))?;
+    let (major, minor) =
+        text.split_once('.').with_context(|| format!("{text:?} is not MAJOR.MINOR"))?;
     Ok((major.parse()?, minor.parse()?))
 }

@@ -73,9 +73,7 @@ pub(crate) const NVRTC_13: Package = Package {
     prefix: "nvidia/cu13",
 };
 pub(crate) const OPENCL_HEADERS: Package = Package {
-    source: Source::CondaForge {
-        build: "hecca717_0",
-    },
+    source: Source::CondaForge { build: "hecca717_0" },
     name: "opencl-headers",
     version: "2025.06.13",
     sha256: "8de2f0cd8a659b01abf86e7fbb8cea4f28ada62fd288429a2bbc040db1b98dd0",
@@ -83,9 +81,7 @@ pub(crate) const OPENCL_HEADERS: Package = Package {
 };
 /// The user-space driver of CUDA 12.9.1, which loads without a card.
 pub(crate) const DRIVER_12: Package = Package {
-    source: Source::CondaForge {
-        build: "h9ab20c4_0",
-    },
+    source: Source::CondaForge { build: "h9ab20c4_0" },
     name: "cuda-compat-impl",
     version: "575.57.08",
     sha256: "50113c211c1d4e57b829d145260934e514cf4cde496796d82183caefe30a68a7",
@@ -93,9 +89,7 @@ pub(crate) const DRIVER_12: Package = Package {
 };
 /// The user-space driver of CUDA 13.2.0.
 pub(crate) const DRIVER_13: Package = Package {
-    source: Source::CondaForge {
-        build: "h676940d_0",
-    },
+    source: Source::CondaForge { build: "h676940d_0" },
     name: "cuda-compat-impl",
     version: "595.45.04",
     sha256: "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549",
@@ -105,9 +99,8 @@ pub(crate) const DRIVER_13: Package = Package {
 impl Package {
     /// The folder that holds the package's files, fetching it on first use.
     pub(crate) fn fetch(&self) -> Result<PathBuf> {
-        let home = workspace::target_dir()?
-            .join("vendor")
-            .join(format!("{}-{}", self.name, self.version));
+        let home =
+            workspace::target_dir()?.join("vendor").join(format!("{}-{}", self.name, self.version));
         let files = home.join("files");
         // Written last, so that an interrupted fetch starts again.
         let stamp = home.join("sha256");
@@ -127,25 +120,11 @@ impl Package {
     fn install_wheel(&self, home: &Path, files: &Path) -> Result<()> {
         // pip takes checksums from a requirements file only.
         let requirements = home.join("requirements.txt");
-        let Self {
-            name,
-            version,
-            sha256,
-            ..
-        } = self;
-        fs::write(
-            &requirements,
-            format!("{name}=={version} --hash=sha256:{sha256}\n"),
-        )?;
+        let Self { name, version, sha256, .. } = self;
+        fs::write(&requirements, format!("{name}=={version} --hash=sha256:{sha256}\n"))?;
         command::run(
             Command::new("python3")
-                .args([
-                    "-m",
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--disable-pip-version-check",
-                ])
+                .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
                 .args(["--no-deps", "--no-compile", "--only-binary=:all:"])
                 .args(["--platform=manylinux2014_x86_64", "--require-hashes", "-r"])
                 .arg(requirements)
@@ -156,21 +135,10 @@ impl Package {
     }
 
     fn install_conda(&self, build: &str, files: &Path) -> Result<()> {
-        let Self {
-            name,
-            version,
-            sha256,
-            ..
-        } = self;
+        let Self { name, version, sha256, .. } = self;
         command::run(
             Command::new("micromamba")
-                .args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--no-deps",
-                    "--platform=linux-64",
-                ])
+                .args(["create", "--yes", "--quiet", "--no-deps", "--platform=linux-64"])
                 .args(["--override-channels", "--channel=conda-forge", "--prefix"])
                 .arg(files)
                 .arg(format!("{name}={version}={build}")),

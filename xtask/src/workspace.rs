@@ -71,11 +71,7 @@ pub(crate) fn update(files: &[(PathBuf, String)], check: bool, task: &str) -> Re
             println!("wrote {name}");
         }
     }
-    ensure!(
-        stale.is_empty(),
-        "out of date: {}; run `cargo xtask {task}`",
-        stale.join(", ")
-    );
+    ensure!(stale.is_empty(), "out of date: {}; run `cargo xtask {task}`", stale.join(", "));
     println!("{task}: {} files up to date", files.len());
     Ok(())
 }

@@ -5,12 +5,7 @@ use memlane_core::{ErrorKind, Result};
 
 fn main() -> Result<()> {
     let cuda = match Driver::load() {
-        Err(absent)
-            if matches!(
-                absent.kind(),
-                ErrorKind::DriverMissing | ErrorKind::NoDevice
-            ) =>
-        {
+        Err(absent) if matches!(absent.kind(), ErrorKind::DriverMissing | ErrorKind::NoDevice) => {
             println!("This example needs an NVIDIA card: {absent}");
             return Ok(());
         }
@@ -36,9 +31,6 @@ fn main() -> Result<()> {
         cuda.primary_context_release(device)?;
     }
     assert_eq!(back, sent);
-    println!(
-        "{bytes} bytes went to {} and came back unchanged",
-        cuda.device_name(device)?
-    );
+    println!("{bytes} bytes went to {} and came back unchanged", cuda.device_name(device)?);
     Ok(())
 }

@@ -117,13 +117,7 @@ impl Error {
     }
 
     fn plain(kind: ErrorKind, message: String) -> Self {
-        Self(Arc::new(Details {
-            kind,
-            message,
-            call: None,
-            code: None,
-            source: None,
-        }))
+        Self(Arc::new(Details { kind, message, call: None, code: None, source: None }))
     }
 
     /// Puts `what` before the message, and keeps everything else.

@@ -44,9 +44,7 @@ impl Compiler {
     /// The first NVRTC found in the [usual places](sys::Nvrtc::load). Without one, the error says
     /// what to install.
     pub fn load() -> Result<Self> {
-        sys::Nvrtc::load()
-            .map(Self::from_table)
-            .map_err(|error| absent(error, 13))
+        sys::Nvrtc::load().map(Self::from_table).map_err(|error| absent(error, 13))
     }
 
     /// An NVRTC whose output runs on a driver of this major version: the same one, or else 12.
@@ -54,11 +52,7 @@ impl Compiler {
         let major = major.min(13);
         sys::Nvrtc::load_major(major)
             .or_else(|error| {
-                if major > 12 {
-                    sys::Nvrtc::load_major(12).or(Err(error))
-                } else {
-                    Err(error)
-                }
+                if major > 12 { sys::Nvrtc::load_major(12).or(Err(error)) } else { Err(error) }
             })
             .map(Self::from_table)
             .map_err(|error| absent(error, major))
@@ -92,12 +86,7 @@ impl Compiler {
         unsafe { call!(self, nvrtcGetSupportedArchs(known.as_mut_ptr())) }?;
 
         let card = major.saturating_mul(10).saturating_add(minor);
-        match known
-            .into_iter()
-            .map(c_int::unsigned_abs)
-            .filter(|&known| known <= card)
-            .max()
-        {
+        match known.into_iter().map(c_int::unsigned_abs).filter(|&known| known <= card).max() {
             Some(known) if known == card => Ok(format!("--gpu-architecture=sm_{card}")),
             Some(older) => Ok(format!("--gpu-architecture=compute_{older}")),
             None => {
@@ -116,10 +105,8 @@ impl Compiler {
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(self, source: &str, name: &str, options: &[&str]) -> Result<Compiled> {
         let (source, name) = (c_string("source", source)?, c_string("name", name)?);
-        let options = options
-            .iter()
-            .map(|option| c_string("option", option))
-            .collect::<Result<Vec<_>>>()?;
+        let options =
+            options.iter().map(|option| c_string("option", option)).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
 
         let mut program = ptr::null_mut();
@@ -156,26 +143,18 @@ impl Compiler {
                 bytes
             }};
         }
-        let text = |bytes: Vec<u8>| {
-            String::from_utf8_lossy(&bytes)
-                .trim_end_matches('\0')
-                .to_owned()
-        };
+        let text =
+            |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
 
         // SAFETY: the caller's promise, and each buffer has the size that NVRTC asked for.
         unsafe {
             let outcome =
-                self.table
-                    .nvrtcCompileProgram(program, options.len() as c_int, options.as_ptr());
+                self.table.nvrtcCompileProgram(program, options.len() as c_int, options.as_ptr());
             let log = text(fetch!(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
             self.check("nvrtcCompileProgram", outcome, log.trim_end())?;
             let ptx = text(fetch!(nvrtcGetPTXSize, nvrtcGetPTX));
             let cubin = fetch!(nvrtcGetCUBINSize, nvrtcGetCUBIN);
-            Ok(Compiled {
-                ptx,
-                cubin: (!cubin.is_empty()).then_some(cubin),
-                log,
-            })
+            Ok(Compiled { ptx, cubin: (!cubin.is_empty()).then_some(cubin), log })
         }
     }
 
@@ -197,11 +176,7 @@ impl Compiler {
         };
         // SAFETY: NVRTC returns a static string for any status.
         let name = unsafe {
-            cuda_status::text(
-                self.table
-                    .nvrtcGetErrorString(status)
-                    .unwrap_or(ptr::null()),
-            )
+            cuda_status::text(self.table.nvrtcGetErrorString(status).unwrap_or(ptr::null()))
         };
         Err(Error::vendor(
             kind,
@@ -215,10 +190,8 @@ impl Compiler {
 
 fn c_string(what: &str, text: &str) -> Result<CString> {
     CString::new(text).map_err(|error| {
-        let message = format!(
-            "the kernel's {what} holds a zero byte at offset {}",
-            error.nul_position()
-        );
+        let message =
+            format!("the kernel's {what} holds a zero byte at offset {}", error.nul_position());
         Error::new(ErrorKind::InvalidArgument, message)
     })
 }
@@ -227,15 +200,8 @@ fn absent(error: LoadError, major: u32) -> Error {
     if !matches!(error, LoadError::NotFound { .. }) {
         return error.into();
     }
-    let wheel = if major == 12 {
-        "nvidia-cuda-nvrtc-cu12"
-    } else {
-        "nvidia-cuda-nvrtc"
-    };
+    let wheel = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
     let advice =
         format!("run `pip install {wheel}`, or install a CUDA {major} toolkit and set CUDA_HOME");
-    Error::new(
-        ErrorKind::DriverMissing,
-        format!("{error}; to compile CUDA C, {advice}"),
-    )
+    Error::new(ErrorKind::DriverMissing, format!("{error}; to compile CUDA C, {advice}"))
 }

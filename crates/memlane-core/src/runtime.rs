@@ -115,12 +115,7 @@ impl Runtime {
     pub fn alloc_managed(self, bytes: usize) -> Result<*mut c_void> {
         let mut memory = ptr::null_mut();
         // SAFETY: the pointer is valid for one write.
-        unsafe {
-            call!(
-                self,
-                cudaMallocManaged(&mut memory, bytes, sys::cudaMemAttachGlobal)
-            )
-        }?;
+        unsafe { call!(self, cudaMallocManaged(&mut memory, bytes, sys::cudaMemAttachGlobal)) }?;
         Ok(memory)
     }
 
@@ -139,12 +134,7 @@ impl Runtime {
     pub fn host_alloc(self, bytes: usize) -> Result<*mut c_void> {
         let mut memory = ptr::null_mut();
         // SAFETY: the pointer is valid for one write.
-        unsafe {
-            call!(
-                self,
-                cudaHostAlloc(&mut memory, bytes, sys::cudaHostAllocDefault)
-            )
-        }?;
+        unsafe { call!(self, cudaHostAlloc(&mut memory, bytes, sys::cudaHostAllocDefault)) }?;
         Ok(memory)
     }
 
@@ -191,19 +181,13 @@ impl Runtime {
     ) -> Result<()> {
         // SAFETY: the caller's promise. The driver's streams are the runtime's.
         unsafe {
-            call!(
-                self,
-                cudaMemcpyAsync(target, source, bytes, kind.into(), stream.raw().cast())
-            )
+            call!(self, cudaMemcpyAsync(target, source, bytes, kind.into(), stream.raw().cast()))
         }
     }
 
     /// Says how a range of managed memory will be used.
     #[doc(alias = "cudaMemAdvise")]
-    #[expect(
-        clippy::not_unsafe_ptr_arg_deref,
-        reason = "the address is only looked up"
-    )]
+    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the address is only looked up")]
     pub fn advise(
         self,
         memory: *const c_void,
@@ -254,10 +238,7 @@ impl Runtime {
 
     /// Reads back the advice and the last prefetch of a range of managed memory.
     #[doc(alias = "cudaMemRangeGetAttribute")]
-    #[expect(
-        clippy::not_unsafe_ptr_arg_deref,
-        reason = "the address is only looked up"
-    )]
+    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the address is only looked up")]
     pub fn range_advice(self, memory: *const c_void, bytes: usize) -> Result<RangeAdvice> {
         RangeAdvice::read(self.device_count()?, &mut |attribute, values| {
             // The runtime numbers these attributes as the driver does.
@@ -280,10 +261,7 @@ impl Runtime {
 
     /// What the runtime knows of any address.
     #[doc(alias = "cudaPointerGetAttributes")]
-    #[expect(
-        clippy::not_unsafe_ptr_arg_deref,
-        reason = "the address is only looked up"
-    )]
+    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the address is only looked up")]
     pub fn pointer_attributes(self, memory: *const c_void) -> Result<PointerAttributes> {
         macro_rules! query {
             ($table:ident, $version:ident) => {{
@@ -306,12 +284,7 @@ impl Runtime {
             _ => MemoryType::Host,
         };
         let managed = kind == cudaMemoryType::cudaMemoryTypeManaged;
-        Ok(PointerAttributes::new(
-            memory_type,
-            managed,
-            device,
-            mapped as u64,
-        ))
+        Ok(PointerAttributes::new(memory_type, managed, device, mapped as u64))
     }
 
     #[inline]
@@ -348,10 +321,7 @@ impl Runtime {
 fn location_13(location: Location) -> v13::cudaMemLocation {
     let (type_, id) = match location {
         Location::Host => (v13::cudaMemLocationType::cudaMemLocationTypeHost, 0),
-        Location::Device(_) => (
-            v13::cudaMemLocationType::cudaMemLocationTypeDevice,
-            location.id(),
-        ),
+        Location::Device(_) => (v13::cudaMemLocationType::cudaMemLocationTypeDevice, location.id()),
     };
     v13::cudaMemLocation { type_, id }
 }

@@ -11,11 +11,8 @@ pub use crate::generated::driver::*;
 use crate::loader::{Cached, Library, cached};
 
 const LIBRARY: &str = "the CUDA driver";
-const NAMES: &[&str] = if cfg!(windows) {
-    &["nvcuda.dll"]
-} else {
-    &["libcuda.so.1", "libcuda.so"]
-};
+const NAMES: &[&str] =
+    if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
 
 // The header defines these four with casts, which bindgen leaves out.
 
@@ -34,9 +31,7 @@ impl Driver {
     /// This does not call `cuInit`.
     pub fn load() -> Result<&'static Self, LoadError> {
         static DRIVER: Cached<Driver> = Cached::new();
-        cached(&DRIVER, || {
-            Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?))
-        })
+        cached(&DRIVER, || Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?)))
     }
 
     /// Opens the library at `path`.

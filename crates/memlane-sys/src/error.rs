@@ -40,28 +40,16 @@ pub enum LoadError {
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotFound {
-                library,
-                tried,
-                folders,
-            } => {
+            Self::NotFound { library, tried, folders } => {
                 write!(f, "{library} was not found")?;
                 list(f, "; tried ", tried)?;
                 list(f, " on the loader's path and in ", folders)
             }
             Self::Broken { path, reason } => {
-                write!(
-                    f,
-                    "{} is present but cannot be used: {reason}",
-                    path.display()
-                )
+                write!(f, "{} is present but cannot be used: {reason}", path.display())
             }
             Self::UnknownVersion { path, major } => {
-                write!(
-                    f,
-                    "{} is of CUDA {major}; only 12 and 13 are supported",
-                    path.display()
-                )
+                write!(f, "{} is of CUDA {major}; only 12 and 13 are supported", path.display())
             }
         }
     }
@@ -69,12 +57,7 @@ impl fmt::Display for LoadError {
 
 fn list(f: &mut fmt::Formatter<'_>, lead: &str, paths: &[PathBuf]) -> fmt::Result {
     for (index, path) in paths.iter().enumerate() {
-        write!(
-            f,
-            "{}{}",
-            if index == 0 { lead } else { ", " },
-            path.display()
-        )?;
+        write!(f, "{}{}", if index == 0 { lead } else { ", " }, path.display())?;
     }
     Ok(())
 }

@@ -31,10 +31,7 @@ impl Nvrtc {
             13 => 0,
             12 => 1,
             _ => {
-                return Err(LoadError::UnknownVersion {
-                    path: "libnvrtc".into(),
-                    major,
-                });
+                return Err(LoadError::UnknownVersion { path: "libnvrtc".into(), major });
             }
         };
         cached(&BY_MAJOR[index], || Self::find(&[NAMES[index]]))
@@ -46,17 +43,11 @@ impl Nvrtc {
     /// The file must be an NVRTC library, or behave as one. Its initializers run.
     pub unsafe fn open(path: &Path) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the file.
-        Ok(Self::with_builtins(&unsafe {
-            Library::open(LIBRARY, path)
-        }?))
+        Ok(Self::with_builtins(&unsafe { Library::open(LIBRARY, path) }?))
     }
 
     fn find(names: &[&str]) -> Result<Self, LoadError> {
-        Ok(Self::with_builtins(&Library::find_in_toolkits(
-            LIBRARY,
-            names,
-            "cuda_nvrtc",
-        )?))
+        Ok(Self::with_builtins(&Library::find_in_toolkits(LIBRARY, names, "cuda_nvrtc")?))
     }
 
     /// NVRTC opens its builtins by bare name when it compiles. Outside the loader's path, as in a

@@ -25,9 +25,7 @@ impl OpenCl {
     /// The system's OpenCL loader. The first call searches for it, and later ones repeat that answer.
     pub fn load() -> Result<&'static Self, LoadError> {
         static OPENCL: Cached<OpenCl> = Cached::new();
-        cached(&OPENCL, || {
-            Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?))
-        })
+        cached(&OPENCL, || Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?)))
     }
 
     /// Opens the library at `path`.

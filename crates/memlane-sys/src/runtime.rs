@@ -70,10 +70,7 @@ impl Runtime {
             13 => 0,
             12 => 1,
             _ => {
-                return Err(LoadError::UnknownVersion {
-                    path: "libcudart".into(),
-                    major,
-                });
+                return Err(LoadError::UnknownVersion { path: "libcudart".into(), major });
             }
         };
         cached(&BY_MAJOR[index], || Self::find(&[NAMES[index]]))

@@ -46,7 +46,8 @@ pub(crate) fn claim(range: Range<usize>) -> bool {
     let mut table = TABLE.lock();
     let free = find(&table, &range).is_none();
     if free {
-        table[Layer::Registration as usize].insert(range.start, (range.end, MemoryType::PageLocked));
+        table[Layer::Registration as usize]
+            .insert(range.start, (range.end, MemoryType::PageLocked));
     }
     free
 }

@@ -57,7 +57,8 @@ pub(crate) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
         unsafe {
             ptr::copy_nonoverlapping(from, target, head);
             for line in (head..tail).step_by(LINE) {
-                let values = [0, 16, 32, 48].map(|at| (at, _mm_loadu_si128(from.add(line + at).cast())));
+                let values =
+                    [0, 16, 32, 48].map(|at| (at, _mm_loadu_si128(from.add(line + at).cast())));
                 for (at, value) in values {
                     _mm_stream_si128(target.add(line + at).cast(), value);
                 }

@@ -23,7 +23,11 @@ impl<T> Lock<T> {
     }
 
     /// Takes the lock once `ready` holds, sleeping on `signal` until then.
-    pub(crate) fn lock_when(&self, signal: &Condvar, mut ready: impl FnMut(&mut T) -> bool) -> MutexGuard<'_, T> {
+    pub(crate) fn lock_when(
+        &self,
+        signal: &Condvar,
+        mut ready: impl FnMut(&mut T) -> bool,
+    ) -> MutexGuard<'_, T> {
         let mut guard = self.lock();
         while !ready(&mut guard) {
             guard = signal.wait(guard).unwrap_or_else(PoisonError::into_inner);

@@ -12,7 +12,10 @@ impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.0)?;
         let power = self.0.checked_ilog(1024).unwrap_or(0);
-        let Some(unit) = power.checked_sub(1).map(|index| ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][index as usize]) else {
+        let Some(unit) = power
+            .checked_sub(1)
+            .map(|index| ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][index as usize])
+        else {
             return Ok(());
         };
         write!(f, " ({:.1} {unit})", self.0 as f64 / 1024_usize.pow(power) as f64)

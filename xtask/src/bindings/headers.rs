@@ -30,10 +30,7 @@ impl Headers {
 }
 
 fn includes(packages: &[Package]) -> Result<Vec<PathBuf>> {
-    packages
-        .iter()
-        .map(|package| Ok(package.fetch()?.join("include")))
-        .collect()
+    packages.iter().map(|package| Ok(package.fetch()?.join("include"))).collect()
 }
 
 /// A toolkit's major version and include folder.
@@ -44,18 +41,10 @@ fn inspect(toolkit: &Path) -> Result<(u32, PathBuf)> {
         fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
     let version: u32 = header
         .lines()
-        .find_map(|line| {
-            line.strip_prefix("#define CUDA_VERSION")?
-                .trim()
-                .parse()
-                .ok()
-        })
+        .find_map(|line| line.strip_prefix("#define CUDA_VERSION")?.trim().parse().ok())
         .with_context(|| format!("{} does not define CUDA_VERSION", path.display()))?;
     match version / 1000 {
         major @ (12 | 13) => Ok((major, include)),
-        major => bail!(
-            "{} is CUDA {major}; bindings exist for 12 and 13",
-            toolkit.display()
-        ),
+        major => bail!("{} is CUDA {major}; bindings exist for 12 and 13", toolkit.display()),
     }
 }

@@ -51,10 +51,7 @@ pub(crate) fn run(check: bool, toolkit: Option<&Path>) -> Result<()> {
         .allowlist_var(RUNTIME_CONSTANTS);
     // These macros make the header declare every version of a function under its exported name.
     let driver = builder("cuda.h", &headers.cuda_13)
-        .clang_args([
-            "-D__CUDA_API_VERSION_INTERNAL",
-            "-D__CUDA_API_VERSION_INTERNAL_ODR",
-        ])
+        .clang_args(["-D__CUDA_API_VERSION_INTERNAL", "-D__CUDA_API_VERSION_INTERNAL_ODR"])
         .allowlist_type(DRIVER_FLAG_TYPES)
         .allowlist_var(DRIVER_CONSTANTS);
     let opencl = builder("CL/cl.h", &headers.opencl)
@@ -68,13 +65,7 @@ pub(crate) fn run(check: bool, toolkit: Option<&Path>) -> Result<()> {
         ("runtime_12", runtime("12", &headers.cuda_12)),
         ("runtime_13", runtime("13", &headers.cuda_13)),
         ("driver", (driver, names(symbol_list::DRIVER))),
-        (
-            "nvrtc",
-            (
-                builder("nvrtc.h", &headers.cuda_13),
-                names(symbol_list::NVRTC),
-            ),
-        ),
+        ("nvrtc", (builder("nvrtc.h", &headers.cuda_13), names(symbol_list::NVRTC))),
         ("opencl", (opencl, names(symbol_list::OPENCL))),
     ];
     let folder = workspace::root().join("crates/memlane-sys/src/generated");
@@ -87,28 +78,19 @@ pub(crate) fn run(check: bool, toolkit: Option<&Path>) -> Result<()> {
 }
 
 fn generate(builder: Builder, functions: &[&str]) -> Result<String> {
-    let builder = functions
-        .iter()
-        .fold(builder, |builder, name| builder.allowlist_function(name));
+    let builder = functions.iter().fold(builder, |builder, name| builder.allowlist_function(name));
     render::render(&builder.generate()?.to_string(), functions)
 }
 
 fn builder(header: &str, folders: &[PathBuf]) -> Builder {
     Builder::default()
         .header_contents("wrapper.h", &format!("#include <{header}>\n"))
-        .clang_args(
-            folders
-                .iter()
-                .map(|folder| format!("-I{}", folder.display())),
-        )
+        .clang_args(folders.iter().map(|folder| format!("-I{}", folder.display())))
         // Fixed, so that a newer bindgen or compiler changes nothing by itself.
         .rust_target(RustTarget::stable(85, 0).unwrap_or_default())
         .rust_edition(RustEdition::Edition2024)
         .use_core()
-        .default_enum_style(EnumVariation::NewType {
-            is_bitfield: false,
-            is_global: false,
-        })
+        .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
         // bindgen cannot see that the shared runtime types are `Copy`.
         .parse_callbacks(Box::new(SharedTypesDerive))
         .derive_default(true)

@@ -40,10 +40,8 @@ pub(super) fn render(bindgen_output: &str, functions: &[&str]) -> Result<String>
         }
     }
 
-    let mut text = format!(
-        "{banner}\n// Regenerate with `cargo xtask bindings`.\n\n{}",
-        print(items)
-    );
+    let mut text =
+        format!("{banner}\n// Regenerate with `cargo xtask bindings`.\n\n{}", print(items));
     if !functions.is_empty() {
         text.push_str("functions! {\n");
         for name in functions {
@@ -78,9 +76,5 @@ fn declaration(signature: &Signature) -> String {
 }
 
 fn print(items: Vec<Item>) -> String {
-    prettyplease::unparse(&File {
-        shebang: None,
-        attrs: Vec::new(),
-        items,
-    })
+    prettyplease::unparse(&File { shebang: None, attrs: Vec::new(), items })
 }

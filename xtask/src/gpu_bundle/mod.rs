@@ -29,30 +29,18 @@ pub(crate) fn run(only: &[String]) -> Result<()> {
         install(&file, &copy)?;
         command::run(Command::new("strip").arg(copy))?;
     }
-    for (package, name) in [
-        (vendor::RUNTIME_12, "lib/libcudart.so.12"),
-        (vendor::RUNTIME_13, "lib/libcudart.so.13"),
-    ] {
+    for (package, name) in
+        [(vendor::RUNTIME_12, "lib/libcudart.so.12"), (vendor::RUNTIME_13, "lib/libcudart.so.13")]
+    {
         install(&package.fetch()?.join(name), &bundle.join(name))?;
     }
     for script in workspace::find(&root, "crates/*/**/*.py")? {
-        install(
-            &script,
-            &bundle
-                .join("scripts")
-                .join(script.file_name().unwrap_or_default()),
-        )?;
+        install(&script, &bundle.join("scripts").join(script.file_name().unwrap_or_default()))?;
     }
-    install(
-        &root.join("xtask/src/gpu_bundle/run.sh"),
-        &bundle.join("run.sh"),
-    )?;
+    install(&root.join("xtask/src/gpu_bundle/run.sh"), &bundle.join("run.sh"))?;
 
     let mut bytes = 0;
-    for file in workspace::find(&bundle, "**/*")?
-        .iter()
-        .filter(|path| path.is_file())
-    {
+    for file in workspace::find(&bundle, "**/*")?.iter().filter(|path| path.is_file()) {
         bytes += file.metadata()?.len();
     }
     let mib = bytes as f64 / f64::from(1 << 20);
@@ -60,19 +48,12 @@ pub(crate) fn run(only: &[String]) -> Result<()> {
         bytes < LIMIT_BYTES,
         "the bundle is {mib:.1} MiB, over the limit of 50; narrow it with --only"
     );
-    println!(
-        "gpu-bundle: {} targets, {mib:.1} MiB; see .gpu-bundle/run.sh --help",
-        targets.len()
-    );
+    println!("gpu-bundle: {} targets, {mib:.1} MiB; see .gpu-bundle/run.sh --help", targets.len());
     Ok(())
 }
 
 fn install(file: &Path, copy: &Path) -> Result<()> {
-    ensure!(
-        !copy.exists(),
-        "two files would both be {}; rename one",
-        copy.display()
-    );
+    ensure!(!copy.exists(), "two files would both be {}; rename one", copy.display());
     fs::create_dir_all(copy.parent().unwrap_or(copy))?;
     fs::copy(file, copy).with_context(|| format!("copying {}", file.display()))?;
     Ok(())

@@ -54,21 +54,14 @@ impl Target {
 /// Every target, or those that `only` names. A name is a target's if any has it, else a package's.
 pub(super) fn select(metadata: &Value, only: &[String]) -> Result<Vec<Target>> {
     let mut all = Vec::new();
-    for package in list(&metadata["packages"])
-        .iter()
-        .filter(|package| package["name"] != "xtask")
-    {
+    for package in list(&metadata["packages"]).iter().filter(|package| package["name"] != "xtask") {
         let skipped = list(&package["metadata"]["gpu-bundle"]["skip"]);
-        let kept = list(&package["targets"])
-            .iter()
-            .filter(|target| !skipped.contains(&target["name"]));
+        let kept =
+            list(&package["targets"]).iter().filter(|target| !skipped.contains(&target["name"]));
         all.extend(kept.filter_map(|target| Target::new(text(&package["name"]), target)));
     }
     let mut packages = Vec::new();
-    for name in only
-        .iter()
-        .filter(|name| !all.iter().any(|target| target.is_called(name)))
-    {
+    for name in only.iter().filter(|name| !all.iter().any(|target| target.is_called(name))) {
         let known: Vec<_> = all.iter().map(|target| target.file.as_str()).collect();
         ensure!(
             all.iter().any(|target| target.package == *name),
@@ -87,11 +80,8 @@ pub(super) fn select(metadata: &Value, only: &[String]) -> Result<Vec<Target>> {
 
 /// Builds `targets`, and returns each one's file with its path inside the bundle.
 pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
-    const OPTIONS: [&str; 3] = [
-        "--release",
-        "--all-features",
-        "--message-format=json-render-diagnostics",
-    ];
+    const OPTIONS: [&str; 3] =
+        ["--release", "--all-features", "--message-format=json-render-diagnostics"];
     let (units, others): (Vec<_>, Vec<_>) = targets.iter().partition(|target| target.kind == "lib");
     let mut messages = String::new();
     if !others.is_empty() {
@@ -101,11 +91,7 @@ pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
             cargo()
                 .args(["build", "--workspace", "--exclude=xtask"])
                 .args(OPTIONS)
-                .args(
-                    others
-                        .iter()
-                        .map(|target| format!("--{}={}", target.kind, target.name)),
-                ),
+                .args(others.iter().map(|target| format!("--{}={}", target.kind, target.name))),
         )?;
     }
     if !units.is_empty() {
@@ -113,27 +99,19 @@ pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
             cargo()
                 .args(["test", "--no-run", "--lib"])
                 .args(OPTIONS)
-                .args(
-                    units
-                        .iter()
-                        .map(|target| format!("--package={}", target.package)),
-                ),
+                .args(units.iter().map(|target| format!("--package={}", target.package))),
         )?;
     }
 
-    let artifacts: Vec<Value> = messages
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-        .collect();
+    let artifacts: Vec<Value> =
+        messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let locate = |target: &Target| {
         let artifact = artifacts.iter().find(|artifact| {
             artifact["reason"] == "compiler-artifact"
                 && artifact["target"]["src_path"] == target.source
                 && (target.kind != "lib" || artifact["profile"]["test"] == true)
         })?;
-        let file = artifact["executable"]
-            .as_str()
-            .or(artifact["filenames"][0].as_str())?;
+        let file = artifact["executable"].as_str().or(artifact["filenames"][0].as_str())?;
         Some((file.into(), [target.folder, &target.file].iter().collect()))
     };
     targets

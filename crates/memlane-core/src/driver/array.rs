@@ -96,11 +96,7 @@ impl Driver {
             Depth: descriptor.extent[2],
             Format: CUarray_format(descriptor.format as u32),
             NumChannels: descriptor.channels,
-            Flags: if descriptor.layered {
-                sys::CUDA_ARRAY3D_LAYERED
-            } else {
-                0
-            },
+            Flags: if descriptor.layered { sys::CUDA_ARRAY3D_LAYERED } else { 0 },
         };
         let mut array = ptr::null_mut();
         // SAFETY: both pointers are to locals of the right type.
@@ -137,20 +133,13 @@ impl Driver {
         let sampling = sys::CUDA_TEXTURE_DESC {
             addressMode: [CUaddress_mode(descriptor.address as u32); 3],
             filterMode: CUfilter_mode(descriptor.filter as u32),
-            flags: flag(
-                descriptor.normalized_coordinates,
-                sys::CU_TRSF_NORMALIZED_COORDINATES,
-            ) | flag(descriptor.read_as_integer, sys::CU_TRSF_READ_AS_INTEGER),
+            flags: flag(descriptor.normalized_coordinates, sys::CU_TRSF_NORMALIZED_COORDINATES)
+                | flag(descriptor.read_as_integer, sys::CU_TRSF_READ_AS_INTEGER),
             ..Default::default()
         };
         let mut texture = 0;
         // SAFETY: the caller's promise, and the pointers are to locals of the right type.
-        unsafe {
-            call!(
-                self,
-                cuTexObjectCreate(&mut texture, &resource, &sampling, ptr::null())
-            )
-        }?;
+        unsafe { call!(self, cuTexObjectCreate(&mut texture, &resource, &sampling, ptr::null())) }?;
         Ok(Texture(texture))
     }
 

@@ -63,12 +63,7 @@ impl Driver {
     pub fn primary_context_flags(self, device: Device) -> Result<ContextFlags> {
         let (mut bits, mut active) = (0, 0);
         // SAFETY: both pointers are valid for one write.
-        unsafe {
-            call!(
-                self,
-                cuDevicePrimaryCtxGetState(device.0, &mut bits, &mut active)
-            )
-        }?;
+        unsafe { call!(self, cuDevicePrimaryCtxGetState(device.0, &mut bits, &mut active)) }?;
         Ok(ContextFlags::from_bits_truncate(bits) | ContextFlags::MAP_HOST)
     }
 
@@ -90,12 +85,7 @@ impl Driver {
     #[doc(alias = "cuCtxSetCurrent")]
     pub unsafe fn set_current_context(self, context: Option<Context>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuCtxSetCurrent(context.map_or(ptr::null_mut(), Context::raw))
-            )
-        }
+        unsafe { call!(self, cuCtxSetCurrent(context.map_or(ptr::null_mut(), Context::raw))) }
     }
 
     /// Makes `context` current until the guard drops. If it is so already, this costs one query.
@@ -110,10 +100,7 @@ impl Driver {
             // SAFETY: the caller's promise.
             unsafe { call!(self, cuCtxPushCurrent_v2(context.0)) }?;
         }
-        Ok(CurrentContext {
-            pushed: push.then_some(self),
-            on_this_thread: PhantomData,
-        })
+        Ok(CurrentContext { pushed: push.then_some(self), on_this_thread: PhantomData })
     }
 
     /// The card of the current context.

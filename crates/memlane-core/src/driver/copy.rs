@@ -116,12 +116,7 @@ impl Driver {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuMemcpyHtoDAsync_v2(target, source.cast(), bytes, stream.0)
-            )
-        }
+        unsafe { call!(self, cuMemcpyHtoDAsync_v2(target, source.cast(), bytes, stream.0)) }
     }
 
     /// Copies from the device to the host.
@@ -138,12 +133,7 @@ impl Driver {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuMemcpyDtoHAsync_v2(target.cast(), source, bytes, stream.0)
-            )
-        }
+        unsafe { call!(self, cuMemcpyDtoHAsync_v2(target.cast(), source, bytes, stream.0)) }
     }
 
     /// Copies between two contexts: directly if peer access is on, else through the host.
@@ -231,12 +221,7 @@ impl Driver {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuMemcpy3DAsync_v2(&describe_3d(target, source, extent), stream.0)
-            )
-        }
+        unsafe { call!(self, cuMemcpy3DAsync_v2(&describe_3d(target, source, extent), stream.0)) }
     }
 
     /// Enqueues many copies, which may run in any order among themselves.
@@ -353,18 +338,15 @@ impl Driver {
         // SAFETY: the caller's promise.
         unsafe {
             match pattern {
-                Pattern::U8(value) => call!(
-                    self,
-                    cuMemsetD2D8Async(target, pitch, value, count, rows, stream.0)
-                ),
-                Pattern::U16(value) => call!(
-                    self,
-                    cuMemsetD2D16Async(target, pitch, value, count, rows, stream.0)
-                ),
-                Pattern::U32(value) => call!(
-                    self,
-                    cuMemsetD2D32Async(target, pitch, value, count, rows, stream.0)
-                ),
+                Pattern::U8(value) => {
+                    call!(self, cuMemsetD2D8Async(target, pitch, value, count, rows, stream.0))
+                }
+                Pattern::U16(value) => {
+                    call!(self, cuMemsetD2D16Async(target, pitch, value, count, rows, stream.0))
+                }
+                Pattern::U32(value) => {
+                    call!(self, cuMemsetD2D32Async(target, pitch, value, count, rows, stream.0))
+                }
             }
         }
     }

@@ -32,10 +32,7 @@ impl Driver {
         let mut name = [0_u8; 256];
         // SAFETY: the buffer has the stated length.
         unsafe {
-            call!(
-                self,
-                cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device.0)
-            )
+            call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device.0))
         }?;
         Ok(until_nul(&name))
     }
@@ -55,10 +52,7 @@ impl Driver {
         let mut id = [0_u8; 32];
         // SAFETY: the buffer has the stated length.
         unsafe {
-            call!(
-                self,
-                cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), id.len() as c_int, device.0)
-            )
+            call!(self, cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), id.len() as c_int, device.0))
         }?;
         Ok(until_nul(&id).to_ascii_lowercase())
     }

@@ -15,11 +15,7 @@ use crate::Result;
 
 /// The driver wants null for no dependencies.
 fn list(nodes: &[GraphNode]) -> *const CUgraphNode {
-    if nodes.is_empty() {
-        ptr::null()
-    } else {
-        nodes.as_ptr().cast()
-    }
+    if nodes.is_empty() { ptr::null() } else { nodes.as_ptr().cast() }
 }
 
 impl Driver {
@@ -92,10 +88,7 @@ impl Driver {
         bytes: usize,
     ) -> Result<GraphNode> {
         // One row needs no pitch, and giving none avoids the limit on pitches.
-        let (target, source) = (
-            Endpoint::linear(target, 0, 0),
-            Endpoint::linear(source, 0, 0),
-        );
+        let (target, source) = (Endpoint::linear(target, 0, 0), Endpoint::linear(source, 0, 0));
         // SAFETY: the caller's promise.
         unsafe { self.graph_add_copy_3d(graph, after, context, target, source, [bytes, 1, 1]) }
     }

@@ -63,12 +63,7 @@ impl Driver {
         flags: HostRegisterFlags,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuMemHostRegister_v2(memory.cast(), bytes, flags.bits())
-            )
-        }
+        unsafe { call!(self, cuMemHostRegister_v2(memory.cast(), bytes, flags.bits())) }
     }
 
     /// Ends the registration that starts at `memory`.

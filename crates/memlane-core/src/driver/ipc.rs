@@ -32,9 +32,8 @@ impl Driver {
     /// The handle came from [`ipc_export`](Self::ipc_export), and its allocation still exists.
     #[doc(alias = "cuIpcOpenMemHandle")]
     pub unsafe fn ipc_open(self, handle: &IpcHandle) -> Result<DevicePtr> {
-        let handle = CUipcMemHandle {
-            reserved: handle.0.map(|byte| c_char::from_ne_bytes([byte])),
-        };
+        let handle =
+            CUipcMemHandle { reserved: handle.0.map(|byte| c_char::from_ne_bytes([byte])) };
         let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS.0;
         let mut address = 0;
         // SAFETY: the caller's promise, and the pointer is valid for one write.

@@ -17,11 +17,7 @@ impl Driver {
         unsafe {
             call!(
                 self,
-                cuMemAllocManaged(
-                    &mut address,
-                    bytes,
-                    CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0
-                )
+                cuMemAllocManaged(&mut address, bytes, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0)
             )
         }?;
         Ok(address)
@@ -38,10 +34,7 @@ impl Driver {
     ) -> Result<()> {
         // SAFETY: the driver checks the range, and advice changes no contents.
         unsafe {
-            call!(
-                self,
-                cuMemAdvise(address, bytes, CUmem_advise(advice.into()), location.id())
-            )
+            call!(self, cuMemAdvise(address, bytes, CUmem_advise(advice.into()), location.id()))
         }
     }
 
@@ -58,12 +51,7 @@ impl Driver {
         stream: Stream,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuMemPrefetchAsync(address, bytes, location.id(), stream.0)
-            )
-        }
+        unsafe { call!(self, cuMemPrefetchAsync(address, bytes, location.id(), stream.0)) }
     }
 
     /// Reads back the advice and the last prefetch of a range of managed memory.

@@ -56,12 +56,7 @@ impl Driver {
     pub fn address_range(self, address: DevicePtr) -> Result<(DevicePtr, usize)> {
         let (mut base, mut bytes) = (0, 0);
         // SAFETY: both pointers are valid for one write, and the address is only looked up.
-        unsafe {
-            call!(
-                self,
-                cuMemGetAddressRange_v2(&mut base, &mut bytes, address)
-            )
-        }?;
+        unsafe { call!(self, cuMemGetAddressRange_v2(&mut base, &mut bytes, address)) }?;
         Ok((base, bytes))
     }
 
@@ -85,10 +80,7 @@ impl Driver {
         // The plural call accepts memory that the driver does not know, where the singular one fails.
         // SAFETY: each value has the type of its attribute, and the address is only looked up.
         unsafe {
-            call!(
-                self,
-                cuPointerGetAttributes(4, names.as_mut_ptr(), values.as_mut_ptr(), address)
-            )
+            call!(self, cuPointerGetAttributes(4, names.as_mut_ptr(), values.as_mut_ptr(), address))
         }?;
         let memory_type = match memory_type {
             _ if managed != 0 => MemoryType::Device,
@@ -99,11 +91,6 @@ impl Driver {
             CUmemorytype::CU_MEMORYTYPE_ARRAY => MemoryType::Array,
             _ => MemoryType::Host,
         };
-        Ok(PointerAttributes::new(
-            memory_type,
-            managed != 0,
-            device,
-            mapped,
-        ))
+        Ok(PointerAttributes::new(memory_type, managed != 0, device, mapped))
     }
 }

@@ -139,15 +139,9 @@ impl Driver {
         let started_in = STARTED_IN.load(Ordering::Relaxed);
         let forked = started_in != 0 && started_in != std::process::id();
         let (kind, detail) = if forked && status == CUresult::CUDA_ERROR_NOT_INITIALIZED {
-            (
-                ErrorKind::Forked,
-                "CUDA was started before this process was forked",
-            )
+            (ErrorKind::Forked, "CUDA was started before this process was forked")
         } else if log.is_empty() {
-            (
-                cuda_status::kind(status.0),
-                description.as_deref().unwrap_or_default(),
-            )
+            (cuda_status::kind(status.0), description.as_deref().unwrap_or_default())
         } else {
             (cuda_status::kind(status.0), log)
         };

@@ -50,10 +50,8 @@ impl Driver {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
-        let mut values: [*mut c_void; 2] = [
-            log.as_mut_ptr().cast(),
-            ptr::without_provenance_mut(LOG_BYTES),
-        ];
+        let mut values: [*mut c_void; 2] =
+            [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
         let mut module = ptr::null_mut();
         // SAFETY: the caller's promise, and the log has the stated size.
         let status = unsafe {
@@ -95,13 +93,8 @@ impl Driver {
         })?;
         let mut function = ptr::null_mut();
         // SAFETY: the caller's promise, and the pointer is valid for one write.
-        unsafe {
-            call!(
-                self,
-                cuModuleGetFunction(&mut function, module.0, symbol.as_ptr())
-            )
-        }
-        .map_err(|error| error.context(format!("looking for the kernel {name:?}")))?;
+        unsafe { call!(self, cuModuleGetFunction(&mut function, module.0, symbol.as_ptr())) }
+            .map_err(|error| error.context(format!("looking for the kernel {name:?}")))?;
         Ok(Function(function))
     }
 
@@ -116,8 +109,7 @@ impl Driver {
             let (mut offset, mut size) = (0, 0);
             // SAFETY: the caller's promise, and both pointers are valid for one write.
             match unsafe {
-                self.table
-                    .cuFuncGetParamInfo(function.0, parameters.len(), &mut offset, &mut size)
+                self.table.cuFuncGetParamInfo(function.0, parameters.len(), &mut offset, &mut size)
             } {
                 // Asking past the end is the only way to learn the count.
                 Ok(CUresult::CUDA_ERROR_INVALID_VALUE) => return Ok(parameters),
@@ -172,11 +164,7 @@ impl Driver {
         arguments: &[*mut c_void],
         stream: Stream,
     ) -> Result<()> {
-        let LaunchConfig {
-            grid,
-            block,
-            shared_bytes,
-        } = config;
+        let LaunchConfig { grid, block, shared_bytes } = config;
         let arguments = argument_list(arguments);
         // SAFETY: the caller's promise. The driver only reads the list.
         unsafe {
@@ -203,9 +191,5 @@ impl Driver {
 /// The driver wants null for no arguments, not an empty slice's dangling pointer.
 #[inline]
 pub(super) fn argument_list(arguments: &[*mut c_void]) -> *mut *mut c_void {
-    if arguments.is_empty() {
-        ptr::null_mut()
-    } else {
-        arguments.as_ptr().cast_mut()
-    }
+    if arguments.is_empty() { ptr::null_mut() } else { arguments.as_ptr().cast_mut() }
 }

@@ -38,10 +38,7 @@ impl Driver {
         let mut stream = ptr::null_mut();
         // SAFETY: the pointer is valid for one write.
         unsafe {
-            call!(
-                self,
-                cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING.0)
-            )
+            call!(self, cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING.0))
         }?;
         Ok(Stream(stream))
     }
@@ -75,9 +72,7 @@ impl Driver {
     #[doc(alias = "cuStreamQuery")]
     pub unsafe fn stream_is_done(self, stream: Stream) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.check_ready("cuStreamQuery", unsafe {
-            self.table.cuStreamQuery(stream.0)
-        })
+        self.check_ready("cuStreamQuery", unsafe { self.table.cuStreamQuery(stream.0) })
     }
 
     /// Makes the stream's later work wait for the event, as it is recorded now.
@@ -139,12 +134,7 @@ impl Driver {
     #[doc(alias = "cuStreamBeginCapture")]
     pub unsafe fn begin_capture(self, stream: Stream, mode: CaptureMode) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                self,
-                cuStreamBeginCapture_v2(stream.0, CUstreamCaptureMode(mode as u32))
-            )
-        }
+        unsafe { call!(self, cuStreamBeginCapture_v2(stream.0, CUstreamCaptureMode(mode as u32))) }
     }
 
     /// Stops recording, and returns what was recorded.

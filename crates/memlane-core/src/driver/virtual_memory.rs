@@ -11,10 +11,7 @@ use super::{Device, DevicePtr, Driver, PhysicalMemory};
 use crate::Result;
 
 fn location(device: Device) -> CUmemLocation {
-    CUmemLocation {
-        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-        id: device.0,
-    }
+    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: device.0 }
 }
 
 fn properties(device: Device) -> CUmemAllocationProp {
@@ -33,10 +30,7 @@ impl Driver {
         let mut bytes = 0;
         // SAFETY: both pointers are to locals of the right type.
         unsafe {
-            call!(
-                self,
-                cuMemGetAllocationGranularity(&mut bytes, &properties(device), minimum)
-            )
+            call!(self, cuMemGetAllocationGranularity(&mut bytes, &properties(device), minimum))
         }?;
         Ok(bytes)
     }
@@ -65,12 +59,7 @@ impl Driver {
     pub fn physical_create(self, device: Device, bytes: usize) -> Result<PhysicalMemory> {
         let mut memory = 0;
         // SAFETY: both pointers are to locals of the right type.
-        unsafe {
-            call!(
-                self,
-                cuMemCreate(&mut memory, bytes, &properties(device), 0)
-            )
-        }?;
+        unsafe { call!(self, cuMemCreate(&mut memory, bytes, &properties(device), 0)) }?;
         Ok(PhysicalMemory(memory))
     }
 

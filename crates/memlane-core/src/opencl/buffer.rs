@@ -28,15 +28,8 @@ impl Buffer {
         host: *mut u8,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe {
-            create!(clCreateBuffer(
-                context.as_raw(),
-                flags.bits(),
-                bytes,
-                host.cast()
-            ))
-        }
-        .map(Self)
+        unsafe { create!(clCreateBuffer(context.as_raw(), flags.bits(), bytes, host.cast())) }
+            .map(Self)
     }
 
     /// Makes a buffer that is a part of this one and has its flags. `offset` must be a multiple of
@@ -46,21 +39,11 @@ impl Buffer {
     /// The buffer is live.
     #[doc(alias = "clCreateSubBuffer")]
     pub unsafe fn part(self, offset: usize, bytes: usize) -> Result<Self> {
-        let region = sys::cl_buffer_region {
-            origin: offset,
-            size: bytes,
-        };
+        let region = sys::cl_buffer_region { origin: offset, size: bytes };
         let region = (&raw const region).cast();
         // SAFETY: the caller's promise; the description is of the type named.
-        unsafe {
-            create!(clCreateSubBuffer(
-                self.0,
-                0,
-                sys::CL_BUFFER_CREATE_TYPE_REGION,
-                region
-            ))
-        }
-        .map(Self)
+        unsafe { create!(clCreateSubBuffer(self.0, 0, sys::CL_BUFFER_CREATE_TYPE_REGION, region)) }
+            .map(Self)
     }
 
     /// The flags that it was made with, as the driver reports them.
@@ -160,16 +143,7 @@ impl Queue {
     ) -> Result<Event> {
         let ((source, from), (target, to)) = (source, target);
         // SAFETY: the caller's promise.
-        unsafe {
-            enqueue!(clEnqueueCopyBuffer(
-                self.as_raw(),
-                source.0,
-                target.0,
-                from,
-                to,
-                bytes
-            ))
-        }
+        unsafe { enqueue!(clEnqueueCopyBuffer(self.as_raw(), source.0, target.0, from, to, bytes)) }
     }
 
     /// Repeats `pattern`, whose length is a power of two up to 128 that divides `offset` and `bytes`.
@@ -187,14 +161,7 @@ impl Queue {
         let (pattern, len) = (pattern.as_ptr().cast(), pattern.len());
         // SAFETY: the caller's promise; the pattern is read before the call returns.
         unsafe {
-            enqueue!(clEnqueueFillBuffer(
-                self.as_raw(),
-                target.0,
-                pattern,
-                len,
-                offset,
-                bytes
-            ))
+            enqueue!(clEnqueueFillBuffer(self.as_raw(), target.0, pattern, len, offset, bytes))
         }
     }
 
@@ -330,13 +297,7 @@ impl Queue {
     #[doc(alias = "clEnqueueUnmapMemObject")]
     pub unsafe fn unmap(self, buffer: Buffer, host: *mut u8) -> Result<Event> {
         // SAFETY: the caller's promise.
-        unsafe {
-            enqueue!(clEnqueueUnmapMemObject(
-                self.as_raw(),
-                buffer.0,
-                host.cast()
-            ))
-        }
+        unsafe { enqueue!(clEnqueueUnmapMemObject(self.as_raw(), buffer.0, host.cast())) }
     }
 
     /// Moves a buffer to the queue's device without its contents. A driver that allocates lazily has
@@ -348,13 +309,6 @@ impl Queue {
     pub unsafe fn place_on_device(self, buffer: Buffer) -> Result<Event> {
         let flags = sys::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED.into();
         // SAFETY: the caller's promise.
-        unsafe {
-            enqueue!(clEnqueueMigrateMemObjects(
-                self.as_raw(),
-                1,
-                &buffer.0,
-                flags
-            ))
-        }
+        unsafe { enqueue!(clEnqueueMigrateMemObjects(self.as_raw(), 1, &buffer.0, flags)) }
     }
 }

@@ -104,8 +104,5 @@ pub(super) fn text(query: Query<'_>) -> Result<String> {
     query(0, ptr::null_mut(), &mut size)?;
     let mut bytes = vec![0_u8; size + 1];
     query(bytes.len(), bytes.as_mut_ptr().cast(), ptr::null_mut())?;
-    Ok(String::from_utf8_lossy(&bytes)
-        .trim_end_matches('\0')
-        .trim()
-        .to_owned())
+    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').trim().to_owned())
 }

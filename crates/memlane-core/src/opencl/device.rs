@@ -26,13 +26,7 @@ impl Platform {
         let mut all = vec![Self(ptr::null_mut()); count as usize];
         if count > 0 {
             // SAFETY: there is room for `count` handles, and `Self` is transparent.
-            unsafe {
-                call!(clGetPlatformIDs(
-                    count,
-                    all.as_mut_ptr().cast(),
-                    ptr::null_mut()
-                ))
-            }?;
+            unsafe { call!(clGetPlatformIDs(count, all.as_mut_ptr().cast(), ptr::null_mut())) }?;
         }
         Ok(all)
     }
@@ -59,13 +53,7 @@ impl Platform {
         if count > 0 {
             // SAFETY: there is room for `count` handles, and `Device` is transparent.
             unsafe {
-                call!(clGetDeviceIDs(
-                    self.0,
-                    any,
-                    count,
-                    all.as_mut_ptr().cast(),
-                    ptr::null_mut()
-                ))
+                call!(clGetDeviceIDs(self.0, any, count, all.as_mut_ptr().cast(), ptr::null_mut()))
             }?;
         }
         Ok(all)
@@ -134,13 +122,7 @@ impl Context {
         let properties = [sys::CL_CONTEXT_PLATFORM as isize, platform, 0];
         // SAFETY: the device is live, and the list names its platform and ends in 0.
         unsafe {
-            create!(clCreateContext(
-                properties.as_ptr(),
-                1,
-                &device.0,
-                None,
-                ptr::null_mut()
-            ))
+            create!(clCreateContext(properties.as_ptr(), 1, &device.0, None, ptr::null_mut()))
         }
         .map(Self)
     }

@@ -31,10 +31,7 @@ impl Event {
     pub unsafe fn is_complete(self) -> Result<bool> {
         // SAFETY: the caller's promise.
         match unsafe {
-            number::<i32>(query!(clGetEventInfo(
-                self.0,
-                sys::CL_EVENT_COMMAND_EXECUTION_STATUS
-            )))
+            number::<i32>(query!(clGetEventInfo(self.0, sys::CL_EVENT_COMMAND_EXECUTION_STATUS)))
         }? {
             fault @ ..0 => Err(failure("clGetEventInfo", fault)),
             status => Ok(status == sys::CL_COMPLETE as i32),

@@ -106,14 +106,7 @@ impl Image {
         let mut count = 0;
         // SAFETY: the caller's promise; only the count is written.
         unsafe {
-            call!(clGetSupportedImageFormats(
-                context,
-                flags,
-                kind,
-                0,
-                ptr::null_mut(),
-                &mut count
-            ))
+            call!(clGetSupportedImageFormats(context, flags, kind, 0, ptr::null_mut(), &mut count))
         }?;
         let mut all = vec![sys::cl_image_format::default(); count as usize];
         if count > 0 {
@@ -130,9 +123,7 @@ impl Image {
             }?;
         }
         let wanted = (format.0 as u32, format.1 as u32);
-        Ok(all
-            .iter()
-            .any(|one| (one.image_channel_order, one.image_channel_data_type) == wanted))
+        Ok(all.iter().any(|one| (one.image_channel_order, one.image_channel_data_type) == wanted))
     }
 
     /// Makes an image that kernels read. Its contents are unspecified.
@@ -167,16 +158,8 @@ impl Image {
         };
         let flags = MemFlags::READ_ONLY.bits();
         // SAFETY: the caller's promise; the flags take no host pointer.
-        unsafe {
-            create!(clCreateImage(
-                context.as_raw(),
-                flags,
-                &format,
-                &shape,
-                ptr::null_mut()
-            ))
-        }
-        .map(Self)
+        unsafe { create!(clCreateImage(context.as_raw(), flags, &format, &shape, ptr::null_mut())) }
+            .map(Self)
     }
 }
 
@@ -198,11 +181,7 @@ impl Queue {
     /// As for [`write`](Self::write).
     #[doc(alias = "clEnqueueWriteImage")]
     pub unsafe fn write_image(self, target: &ImageRegion, source: *const u8) -> Result<Event> {
-        let ImageRegion {
-            image,
-            origin,
-            extent,
-        } = target;
+        let ImageRegion { image, origin, extent } = target;
         // SAFETY: the caller's promise.
         unsafe {
             enqueue!(clEnqueueWriteImage(
@@ -224,11 +203,7 @@ impl Queue {
     /// As for [`read`](Self::read).
     #[doc(alias = "clEnqueueReadImage")]
     pub unsafe fn read_image(self, source: &ImageRegion, target: *mut u8) -> Result<Event> {
-        let ImageRegion {
-            image,
-            origin,
-            extent,
-        } = source;
+        let ImageRegion { image, origin, extent } = source;
         // SAFETY: the caller's promise.
         unsafe {
             enqueue!(clEnqueueReadImage(
@@ -254,11 +229,7 @@ impl Queue {
         source: (Buffer, usize),
         target: &ImageRegion,
     ) -> Result<Event> {
-        let ImageRegion {
-            image,
-            origin,
-            extent,
-        } = target;
+        let ImageRegion { image, origin, extent } = target;
         // SAFETY: the caller's promise.
         unsafe {
             enqueue!(clEnqueueCopyBufferToImage(
@@ -282,11 +253,7 @@ impl Queue {
         source: &ImageRegion,
         target: (Buffer, usize),
     ) -> Result<Event> {
-        let ImageRegion {
-            image,
-            origin,
-            extent,
-        } = source;
+        let ImageRegion { image, origin, extent } = source;
         // SAFETY: the caller's promise.
         unsafe {
             enqueue!(clEnqueueCopyImageToBuffer(

@@ -61,11 +61,7 @@ impl Program {
     pub unsafe fn log(self, device: Device) -> Result<String> {
         // SAFETY: the caller's promise.
         unsafe {
-            text(query!(clGetProgramBuildInfo(
-                self.0,
-                device.as_raw(),
-                sys::CL_PROGRAM_BUILD_LOG
-            )))
+            text(query!(clGetProgramBuildInfo(self.0, device.as_raw(), sys::CL_PROGRAM_BUILD_LOG)))
         }
     }
 
@@ -76,12 +72,8 @@ impl Program {
     #[doc(alias = "clGetProgramInfo")]
     pub unsafe fn kernel_names(self) -> Result<Vec<String>> {
         // SAFETY: the caller's promise.
-        let names = unsafe {
-            text(query!(clGetProgramInfo(
-                self.0,
-                sys::CL_PROGRAM_KERNEL_NAMES
-            )))
-        }?;
+        let names =
+            unsafe { text(query!(clGetProgramInfo(self.0, sys::CL_PROGRAM_KERNEL_NAMES))) }?;
         Ok(names.split_terminator(';').map(str::to_owned).collect())
     }
 }
@@ -136,11 +128,7 @@ impl Kernel {
     pub unsafe fn param(self, index: u32) -> Result<(AddressSpace, String)> {
         // SAFETY: the caller's promise.
         let space = match unsafe {
-            number(query!(clGetKernelArgInfo(
-                self.0,
-                index,
-                sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER
-            )))
+            number(query!(clGetKernelArgInfo(self.0, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)))
         }? {
             sys::CL_KERNEL_ARG_ADDRESS_GLOBAL => AddressSpace::Global,
             sys::CL_KERNEL_ARG_ADDRESS_CONSTANT => AddressSpace::Constant,
@@ -149,11 +137,7 @@ impl Kernel {
         };
         // SAFETY: the caller's promise.
         let name = unsafe {
-            text(query!(clGetKernelArgInfo(
-                self.0,
-                index,
-                sys::CL_KERNEL_ARG_TYPE_NAME
-            )))
+            text(query!(clGetKernelArgInfo(self.0, index, sys::CL_KERNEL_ARG_TYPE_NAME)))
         }?;
         Ok((space, name))
     }
@@ -165,14 +149,7 @@ impl Kernel {
     #[doc(alias = "clSetKernelArg")]
     pub unsafe fn set_value(self, index: u32, value: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(clSetKernelArg(
-                self.0,
-                index,
-                value.len(),
-                value.as_ptr().cast()
-            ))
-        }
+        unsafe { call!(clSetKernelArg(self.0, index, value.len(), value.as_ptr().cast())) }
     }
 
     /// Passes a buffer, or a null pointer.

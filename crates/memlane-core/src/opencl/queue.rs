@@ -62,14 +62,7 @@ impl Queue {
     pub unsafe fn wait_for(self, event: Event) -> Result<Event> {
         let mut barrier = ptr::null_mut();
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(clEnqueueBarrierWithWaitList(
-                self.0,
-                1,
-                &event.as_raw(),
-                &mut barrier
-            ))
-        }?;
+        unsafe { call!(clEnqueueBarrierWithWaitList(self.0, 1, &event.as_raw(), &mut barrier)) }?;
         Ok(Event::from_raw(barrier))
     }
 }

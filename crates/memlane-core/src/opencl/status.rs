@@ -89,9 +89,6 @@ mod tests {
     fn an_error_names_the_call_and_the_code() {
         let error = failure("clSetKernelArg", CL_INVALID_ARG_SIZE);
         assert_eq!(error.kind(), ErrorKind::InvalidArgument);
-        assert_eq!(
-            error.to_string(),
-            "clSetKernelArg failed with CL_INVALID_ARG_SIZE (-51)"
-        );
+        assert_eq!(error.to_string(), "clSetKernelArg failed with CL_INVALID_ARG_SIZE (-51)");
     }
 }

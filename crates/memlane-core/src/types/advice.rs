@@ -114,10 +114,7 @@ impl RangeAdvice {
         query: &mut dyn FnMut(CUmem_range_attribute, &mut [c_int]) -> Result<()>,
     ) -> Result<Self> {
         let mut accessed_by = vec![CU_DEVICE_INVALID; devices as usize + 1];
-        query(
-            CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY,
-            &mut accessed_by,
-        )?;
+        query(CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, &mut accessed_by)?;
         let mut single = |attribute| {
             let mut value = [0];
             query(attribute, &mut value).map(|()| value[0])
@@ -127,10 +124,7 @@ impl RangeAdvice {
             preferred_location: Location::from_id(single(
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION,
             )?),
-            accessed_by: accessed_by
-                .into_iter()
-                .filter_map(Location::from_id)
-                .collect(),
+            accessed_by: accessed_by.into_iter().filter_map(Location::from_id).collect(),
             last_prefetch: Location::from_id(single(
                 CUmem_range_attribute::CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION,
             )?),

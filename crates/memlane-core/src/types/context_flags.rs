@@ -43,10 +43,7 @@ impl ContextFlags {
         } else {
             return Ok(());
         };
-        Err(Error::new(
-            ErrorKind::InvalidArgument,
-            format!("{self:?} {fault}"),
-        ))
+        Err(Error::new(ErrorKind::InvalidArgument, format!("{self:?} {fault}")))
     }
 }
 

@@ -86,19 +86,13 @@ impl MemConfig {
     /// Sets what kernels may do.
     #[must_use]
     pub const fn with_kernel_access(self, kernel_access: KernelAccess) -> Self {
-        Self {
-            kernel_access,
-            ..self
-        }
+        Self { kernel_access, ..self }
     }
 
     /// Sets what the host may do.
     #[must_use]
     pub const fn with_host_access(self, host_access: HostAccess) -> Self {
-        Self {
-            host_access,
-            ..self
-        }
+        Self { host_access, ..self }
     }
 }
 

@@ -8,10 +8,8 @@ use crate::work::argument;
 
 const SOURCE: &str = include_str!("kernels/probe.cu");
 
-pub(crate) const TESTS: crate::Tests<Compiler> = crate::tests![
-    a_known_card_gets_a_cubin_and_a_newer_one_ptx,
-    bad_source_gives_the_log
-];
+pub(crate) const TESTS: crate::Tests<Compiler> =
+    crate::tests![a_known_card_gets_a_cubin_and_a_newer_one_ptx, bad_source_gives_the_log];
 pub(crate) const CARD_TESTS: crate::Tests<(Card, Compiler)> = crate::tests![compiled_source_runs];
 
 fn a_known_card_gets_a_cubin_and_a_newer_one_ptx(compiler: &Compiler) -> Result<()> {
@@ -25,15 +23,10 @@ fn a_known_card_gets_a_cubin_and_a_newer_one_ptx(compiler: &Compiler) -> Result<
 }
 
 fn bad_source_gives_the_log(compiler: &Compiler) -> Result<()> {
-    let error = compiler
-        .compile("__global__ void f() { nonsense; }", "bad.cu", &[])
-        .unwrap_err();
+    let error = compiler.compile("__global__ void f() { nonsense; }", "bad.cu", &[]).unwrap_err();
     let message = error.to_string();
     assert_eq!(error.kind(), ErrorKind::Compile);
-    assert!(
-        message.contains("bad.cu(1)") && message.contains("nonsense"),
-        "{message}"
-    );
+    assert!(message.contains("bad.cu(1)") && message.contains("nonsense"), "{message}");
     assert_eq!(
         compiler.compile("a\0b", "bad.cu", &[]).unwrap_err().kind(),
         ErrorKind::InvalidArgument
@@ -42,13 +35,7 @@ fn bad_source_gives_the_log(compiler: &Compiler) -> Result<()> {
 }
 
 fn compiled_source_runs((card, compiler): &(Card, Compiler)) -> Result<()> {
-    let &Card {
-        cuda,
-        device,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, device, scratch, stream, .. } = card;
     let target = compiler.architecture_option(cuda.compute_capability(device)?)?;
     let compiled = compiler.compile(SOURCE, "probe.cu", &[&target])?;
     card.write(scratch, &[1, 2, 3, 4])?;

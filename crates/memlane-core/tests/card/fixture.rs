@@ -8,11 +8,8 @@ use memlane_core::driver::{
 /// The size of [`Card::scratch`].
 const SCRATCH_BYTES: usize = 4096;
 /// One block of four threads.
-pub(crate) const FOUR_THREADS: LaunchConfig = LaunchConfig {
-    grid: [1; 3],
-    block: [4, 1, 1],
-    shared_bytes: 0,
-};
+pub(crate) const FOUR_THREADS: LaunchConfig =
+    LaunchConfig { grid: [1; 3], block: [4, 1, 1], shared_bytes: 0 };
 
 pub(crate) struct Card {
     pub(crate) cuda: Driver,
@@ -30,14 +27,7 @@ impl Card {
         let context = cuda.primary_context_retain(device)?;
         let current = Some(unsafe { cuda.enter(context) }?);
         let (stream, scratch) = (cuda.stream_create()?, cuda.alloc(SCRATCH_BYTES)?);
-        Ok(Self {
-            cuda,
-            device,
-            context,
-            stream,
-            scratch,
-            current,
-        })
+        Ok(Self { cuda, device, context, stream, scratch, current })
     }
 
     pub(crate) fn write(&self, address: DevicePtr, values: &[u32]) -> Result<()> {
@@ -55,8 +45,7 @@ impl Card {
     pub(crate) fn read<const N: usize>(&self, address: DevicePtr) -> Result<[u32; N]> {
         let mut values = [0; N];
         unsafe {
-            self.cuda
-                .download_async(values.as_mut_ptr().cast(), address, 4 * N, self.stream)?;
+            self.cuda.download_async(values.as_mut_ptr().cast(), address, 4 * N, self.stream)?;
             self.cuda.stream_synchronize(self.stream)?;
         }
         Ok(values)

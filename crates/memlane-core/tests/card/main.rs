@@ -58,20 +58,12 @@ fn main() -> ExitCode {
 
     let mut all = trials("memory", memory::TESTS, no_card, Card::open);
     all.extend(trials("work", work::TESTS, no_card, Card::open));
-    all.extend(trials(
-        "nvrtc",
-        compiler::TESTS,
-        absent(Compiler::load()),
-        Compiler::load,
-    ));
+    all.extend(trials("nvrtc", compiler::TESTS, absent(Compiler::load()), Compiler::load));
     let for_card = || Compiler::for_driver(Driver::load()?.version()?.0);
     let no_compiler = no_card || absent(for_card());
-    all.extend(trials(
-        "nvrtc",
-        compiler::CARD_TESTS,
-        no_compiler,
-        move || Ok((Card::open()?, for_card()?)),
-    ));
+    all.extend(trials("nvrtc", compiler::CARD_TESTS, no_compiler, move || {
+        Ok((Card::open()?, for_card()?))
+    }));
     for major in [12, 13] {
         let load = move || {
             Runtime::from_table(
@@ -85,19 +77,11 @@ fn main() -> ExitCode {
             assert_eq!(runtime.version()?.0, major);
             runtime.set_device(0).map(|()| runtime)
         };
-        all.extend(trials(
-            &format!("runtime_{major}"),
-            runtime::TESTS,
-            ignored,
-            set_up,
-        ));
+        all.extend(trials(&format!("runtime_{major}"), runtime::TESTS, ignored, set_up));
     }
 
     // Context flags and captures affect the whole process.
-    let arguments = Arguments {
-        test_threads: Some(1),
-        ..Arguments::from_args()
-    };
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     // Held throughout, so that the context is not built again for each test.
     let _card = Card::open();
     libtest_mimic::run(&arguments, all).exit_code()

@@ -17,49 +17,28 @@ pub(crate) const TESTS: crate::Tests<Card> = crate::tests![
     mapped_memory_grows_in_place,
 ];
 
-fn the_device_describes_itself(
-    &Card {
-        cuda,
-        device,
-        scratch,
-        ..
-    }: &Card,
-) -> Result<()> {
+fn the_device_describes_itself(&Card { cuda, device, scratch, .. }: &Card) -> Result<()> {
     assert!(cuda.version()? >= (12, 0) && cuda.compute_capability(device)? >= (5, 0));
     assert!(!cuda.device_name(device)?.is_empty() && cuda.device_pci_bus_id(device)?.contains(':'));
     assert_ne!(cuda.device_uuid(device)?, [0; 16]);
     assert!(cuda.memory_info()?.0 < cuda.device_total_memory(device)?);
     assert_eq!(cuda.current_device()?, device);
     assert_eq!(cuda.address_range(scratch + 100)?.0, scratch);
-    assert_eq!(
-        cuda.device(cuda.device_count()?).unwrap_err().kind(),
-        ErrorKind::InvalidArgument
-    );
+    assert_eq!(cuda.device(cuda.device_count()?).unwrap_err().kind(), ErrorKind::InvalidArgument);
     Ok(())
 }
 
 fn each_scheduling_flag_reads_back(&Card { cuda, device, .. }: &Card) -> Result<()> {
     use ContextFlags as F;
-    for flag in [
-        F::SCHED_SPIN,
-        F::SCHED_YIELD,
-        F::SCHED_BLOCKING_SYNC,
-        F::SCHED_AUTO,
-    ] {
+    for flag in [F::SCHED_SPIN, F::SCHED_YIELD, F::SCHED_BLOCKING_SYNC, F::SCHED_AUTO] {
         cuda.primary_context_set_flags(device, flag | F::MAP_HOST)?;
-        assert_eq!(
-            cuda.primary_context_flags(device)? - F::LMEM_RESIZE_TO_MAX,
-            flag | F::MAP_HOST
-        );
+        assert_eq!(cuda.primary_context_flags(device)? - F::LMEM_RESIZE_TO_MAX, flag | F::MAP_HOST);
     }
     Ok(())
 }
 
 fn size_zero_is_invalid_and_a_petabyte_is_out_of_memory(card: &Card) -> Result<()> {
-    assert_eq!(
-        card.cuda.alloc(0).unwrap_err().kind(),
-        ErrorKind::InvalidArgument
-    );
+    assert_eq!(card.cuda.alloc(0).unwrap_err().kind(), ErrorKind::InvalidArgument);
     let error = card.cuda.alloc(1 << 50).unwrap_err();
     assert_eq!(
         (error.kind(), error.code_name()),
@@ -79,17 +58,10 @@ fn ranges_on_one_page_register_but_overlapping_ones_do_not(card: &Card) -> Resul
         cuda.host_register(first, 64, flags)?;
         cuda.host_register(second, 64, flags)?;
         assert_eq!(
-            cuda.host_register(first.add(32), 64, flags)
-                .unwrap_err()
-                .kind(),
+            cuda.host_register(first.add(32), 64, flags).unwrap_err().kind(),
             ErrorKind::AlreadyRegistered
         );
-        cuda.copy_async(
-            card.scratch,
-            cuda.host_device_address(second)?,
-            4,
-            card.stream,
-        )?;
+        cuda.copy_async(card.scratch, cuda.host_device_address(second)?, 4, card.stream)?;
         assert_eq!(card.read(card.scratch)?, [0x0707_0707]);
         cuda.host_unregister(first)?;
         cuda.host_unregister(second)
@@ -99,27 +71,17 @@ fn ranges_on_one_page_register_but_overlapping_ones_do_not(card: &Card) -> Resul
 fn addresses_are_told_apart_without_a_current_context(
     &Card { cuda, scratch, .. }: &Card,
 ) -> Result<()> {
-    let (pinned, managed) = (
-        cuda.host_alloc(64, HostAllocFlags::PORTABLE)?,
-        cuda.alloc_managed(64)?,
-    );
+    let (pinned, managed) =
+        (cuda.host_alloc(64, HostAllocFlags::PORTABLE)?, cuda.alloc_managed(64)?);
     let plain = Box::new(0_u8);
-    let addresses = [
-        &raw const *plain as u64,
-        pinned as u64,
-        scratch + 8,
-        managed,
-    ];
+    let addresses = [&raw const *plain as u64, pinned as u64, scratch + 8, managed];
     let found = std::thread::spawn(move || {
         assert_eq!(cuda.current_context().unwrap(), None);
         addresses.map(|address| cuda.pointer_attributes(address).unwrap())
     });
     use MemoryType::*;
     assert_eq!(
-        found
-            .join()
-            .unwrap()
-            .map(|found| (found.memory_type, found.managed, found.device)),
+        found.join().unwrap().map(|found| (found.memory_type, found.managed, found.device)),
         [
             (Host, false, None),
             (PageLocked, false, Some(0)),
@@ -137,28 +99,17 @@ fn advice_and_prefetch_read_back_on_managed_memory_only(card: &Card) -> Result<(
     crate::runtime::check_hints(
         |advice, at| cuda.advise(managed, BYTES, advice, at),
         |to| unsafe {
-            cuda.prefetch_async(managed, BYTES, to, stream)
-                .and(cuda.stream_synchronize(stream))
+            cuda.prefetch_async(managed, BYTES, to, stream).and(cuda.stream_synchronize(stream))
         },
         || cuda.range_advice(managed, BYTES),
     )?;
-    let refused = cuda.advise(
-        card.scratch,
-        64,
-        MemoryAdvise::SetReadMostly,
-        Location::Host,
-    );
+    let refused = cuda.advise(card.scratch, 64, MemoryAdvise::SetReadMostly, Location::Host);
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
     unsafe { cuda.free(managed) }
 }
 
 fn fills_count_patterns(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, scratch, stream, .. } = card;
     unsafe {
         cuda.fill_async(scratch, Pattern::U32(9), 6, stream)?;
         cuda.fill_async(scratch, Pattern::U16(0x0102), 2, stream)?;
@@ -170,13 +121,7 @@ fn fills_count_patterns(card: &Card) -> Result<()> {
 }
 
 fn strided_and_batched_copies_move_the_right_bytes(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        context,
-        scratch: from,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, context, scratch: from, stream, .. } = card;
     let to = from + 1024;
     card.write(from, &[0, 1, 2, 3, 4, 5, 6, 7])?;
     unsafe {
@@ -216,9 +161,7 @@ fn mapped_memory_grows_in_place(card: &Card) -> Result<()> {
             card.write(piece, &[value])?;
         }
         assert_eq!([card.read(pieces[0])?, card.read(pieces[1])?], [[1], [2]]);
-        pieces
-            .iter()
-            .try_for_each(|&piece| cuda.unmap(piece, step))?;
+        pieces.iter().try_for_each(|&piece| cuda.unmap(piece, step))?;
         cuda.address_free(base, 2 * step)
     }
 }

@@ -29,16 +29,8 @@ fn probe(card: &Card, name: &str) -> Result<(Module, Function)> {
 }
 
 fn an_event_orders_two_streams_and_starts_out_done(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        scratch,
-        stream,
-        ..
-    } = card;
-    let (other, event) = (
-        cuda.stream_create()?,
-        cuda.event_create(EventFlags::DISABLE_TIMING)?,
-    );
+    let &Card { cuda, scratch, stream, .. } = card;
+    let (other, event) = (cuda.stream_create()?, cuda.event_create(EventFlags::DISABLE_TIMING)?);
     unsafe {
         assert!(cuda.event_is_done(event)?);
         assert_ne!(cuda.stream_id(other)?, cuda.stream_id(stream)?);
@@ -53,35 +45,19 @@ fn an_event_orders_two_streams_and_starts_out_done(card: &Card) -> Result<()> {
 }
 
 fn a_kernel_gets_its_arguments_and_tells_their_sizes(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, scratch, stream, .. } = card;
     let (module, add) = probe(card, "add")?;
     card.write(scratch, &[1, 2, 3, 4])?;
     unsafe {
-        cuda.launch(
-            add,
-            FOUR_THREADS,
-            &[argument(&scratch), argument(&10_u32)],
-            stream,
-        )?;
+        cuda.launch(add, FOUR_THREADS, &[argument(&scratch), argument(&10_u32)], stream)?;
         assert_eq!(card.read(scratch)?, [11, 12, 13, 14]);
         if cuda.version()? >= (12, 4) {
-            let layout: Vec<_> = cuda
-                .function_parameters(add)?
-                .iter()
-                .map(|p| (p.offset, p.size))
-                .collect();
+            let layout: Vec<_> =
+                cuda.function_parameters(add)?.iter().map(|p| (p.offset, p.size)).collect();
             assert_eq!(layout, [(0, 8), (8, 4)]);
         }
         assert!(
-            cuda.module_function(module, "absent")
-                .unwrap_err()
-                .to_string()
-                .contains("\"absent\"")
+            cuda.module_function(module, "absent").unwrap_err().to_string().contains("\"absent\"")
         );
         cuda.module_unload(module)
     }
@@ -96,12 +72,7 @@ fn bad_ptx_gives_the_compilers_log(card: &Card) -> Result<()> {
 }
 
 fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, scratch, stream, .. } = card;
     let (module, sample) = probe(card, "sample")?;
     let array = cuda.array_create(&ArrayDescriptor {
         extent: [2, 2, 0],
@@ -110,10 +81,7 @@ fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
         layered: false,
     })?;
     card.write(scratch, &[0.0, 2.0, 4.0, 6.0].map(f32::to_bits))?;
-    let one_thread = LaunchConfig {
-        block: [1; 3],
-        ..FOUR_THREADS
-    };
+    let one_thread = LaunchConfig { block: [1; 3], ..FOUR_THREADS };
     unsafe {
         cuda.copy_3d_async(
             Endpoint::array(array, [0; 3]),
@@ -122,13 +90,7 @@ fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
             stream,
         )?;
         for (filter, address, x, y, expected) in [
-            (
-                FilterMode::Linear,
-                AddressMode::Clamp,
-                0.5_f32,
-                0.5_f32,
-                3.0,
-            ),
+            (FilterMode::Linear, AddressMode::Clamp, 0.5_f32, 0.5_f32, 3.0),
             (FilterMode::Nearest, AddressMode::Clamp, 1.25, 0.75, 6.0),
             (FilterMode::Nearest, AddressMode::Wrap, 1.25, 0.75, 4.0),
         ] {
@@ -142,12 +104,7 @@ fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
             cuda.launch(
                 sample,
                 one_thread,
-                &[
-                    argument(&scratch),
-                    argument(&texture),
-                    argument(&x),
-                    argument(&y),
-                ],
+                &[argument(&scratch), argument(&texture), argument(&x), argument(&y)],
                 stream,
             )?;
             assert_eq!(card.read(scratch)?.map(f32::from_bits), [expected]);
@@ -158,13 +115,7 @@ fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
 }
 
 fn a_built_graph_copies_fills_and_launches_in_order(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        context,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, context, scratch, stream, .. } = card;
     let (module, add) = probe(card, "add")?;
     let graph = cuda.graph_create()?;
     unsafe {
@@ -181,18 +132,12 @@ fn a_built_graph_copies_fills_and_launches_in_order(card: &Card) -> Result<()> {
         cuda.graph_destroy(graph)?;
         cuda.graph_launch(exec, stream)?;
         assert_eq!(card.read(scratch)?, [7; 8]);
-        cuda.graph_exec_destroy(exec)
-            .and(cuda.module_unload(module))
+        cuda.graph_exec_destroy(exec).and(cuda.module_unload(module))
     }
 }
 
 fn captured_work_runs_only_when_launched(card: &Card) -> Result<()> {
-    let &Card {
-        cuda,
-        scratch,
-        stream,
-        ..
-    } = card;
+    let &Card { cuda, scratch, stream, .. } = card;
     card.write(scratch, &[1])?;
     unsafe {
         cuda.begin_capture(stream, CaptureMode::Relaxed)?;
@@ -200,16 +145,11 @@ fn captured_work_runs_only_when_launched(card: &Card) -> Result<()> {
         let allocated = cuda.alloc(64)?;
         assert_eq!(cuda.capture_status(stream)?, CaptureStatus::Active);
         let graph = cuda.end_capture(stream)?;
-        assert_eq!(
-            (cuda.capture_status(stream)?, card.read(scratch)?),
-            (CaptureStatus::None, [1])
-        );
+        assert_eq!((cuda.capture_status(stream)?, card.read(scratch)?), (CaptureStatus::None, [1]));
 
         let exec = cuda.graph_instantiate(graph)?;
         cuda.graph_launch(exec, stream)?;
         assert_eq!(card.read(scratch)?, [2]);
-        cuda.graph_exec_destroy(exec)
-            .and(cuda.graph_destroy(graph))
-            .and(cuda.free(allocated))
+        cuda.graph_exec_destroy(exec).and(cuda.graph_destroy(graph)).and(cuda.free(allocated))
     }
 }

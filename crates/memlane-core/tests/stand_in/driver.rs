@@ -26,10 +26,7 @@ fn a_version_mismatch_is_named_and_is_not_absence() {
         (ErrorKind::Driver, Some("cuInit"), Some(803))
     );
     assert_eq!(error.code_name(), Some("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"));
-    assert_eq!(
-        error.to_string(),
-        "cuInit failed with CUDA_ERROR_SYSTEM_DRIVER_MISMATCH (803)"
-    );
+    assert_eq!(error.to_string(), "cuInit failed with CUDA_ERROR_SYSTEM_DRIVER_MISMATCH (803)");
 }
 
 #[test]
@@ -45,22 +42,13 @@ fn a_missing_library_is_driver_missing() {
 fn a_missing_function_is_unsupported() {
     // SAFETY: the stand-in lacks the function.
     let error = unsafe { OLD.function_parameters(Function::from_raw(handle(1))) }.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.call()),
-        (ErrorKind::Unsupported, Some("cuFuncGetParamInfo"))
-    );
+    assert_eq!((error.kind(), error.call()), (ErrorKind::Unsupported, Some("cuFuncGetParamInfo")));
 }
 
 #[test]
 fn every_sticky_status_is_device_lost() {
-    for status in [
-        214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911,
-    ] {
-        assert_eq!(
-            query(status).unwrap_err().kind(),
-            ErrorKind::DeviceLost,
-            "{status}"
-        );
+    for status in [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911] {
+        assert_eq!(query(status).unwrap_err().kind(), ErrorKind::DeviceLost, "{status}");
     }
 }
 
@@ -84,8 +72,7 @@ fn other_statuses_get_their_kinds_and_not_ready_is_no_error() {
 
 #[test]
 fn map_host_is_never_passed_on() {
-    OLD.primary_context_set_flags(Device::from_raw(0), ContextFlags::default())
-        .unwrap();
+    OLD.primary_context_set_flags(Device::from_raw(0), ContextFlags::default()).unwrap();
 }
 
 #[test]

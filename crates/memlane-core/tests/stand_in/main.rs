@@ -20,18 +20,10 @@ fn build<T>(
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stand_in.so");
     let status = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-        .args([
-            "--edition=2024",
-            "--crate-type=cdylib",
-            "-Cstrip=debuginfo",
-            "-Adead_code",
-        ])
+        .args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo", "-Adead_code"])
         .args(["--cfg", variant, "-o"])
         .arg(&path)
-        .arg(format!(
-            "{}/tests/stand_in/libraries/{name}.rs",
-            env!("CARGO_MANIFEST_DIR")
-        ))
+        .arg(format!("{}/tests/stand_in/libraries/{name}.rs", env!("CARGO_MANIFEST_DIR")))
         .status();
     assert!(status.unwrap().success());
     // SAFETY: the stand-ins have the vendor's signatures.

@@ -10,12 +10,8 @@ use memlane_core::{ErrorKind, Location, MemoryAdvise, MemoryCopyKind, MemoryType
 
 static BOTH: LazyLock<[Runtime; 2]> = LazyLock::new(|| {
     ["v12", "v13"].map(|version| {
-        Runtime::from_table(crate::build(
-            "runtime",
-            version,
-            memlane_sys::runtime::Runtime::open,
-        ))
-        .unwrap()
+        Runtime::from_table(crate::build("runtime", version, memlane_sys::runtime::Runtime::open))
+            .unwrap()
     })
 });
 
@@ -35,10 +31,7 @@ fn advice_takes_a_number_in_12_and_a_location_in_13() {
     };
     assert_eq!(advise(Location::Device(7)), [[5, 7, 0, 0], [5, 1, 7, 0]]);
     assert_eq!(advise(Location::Host), [[5, -1, 0, 0], [5, 2, 0, 0]]);
-    assert_ne!(
-        advise(Location::Device(u32::MAX))[0],
-        advise(Location::Host)[0]
-    );
+    assert_ne!(advise(Location::Device(u32::MAX))[0], advise(Location::Host)[0]);
 }
 
 #[test]
@@ -47,10 +40,7 @@ fn prefetch_gains_flags_before_its_stream_in_13() {
     let prefetch = |runtime: Runtime, record| unsafe {
         runtime.prefetch_async(record, 32, Location::Device(7), Stream::PER_THREAD)
     };
-    assert_eq!(
-        received(|runtime, record| prefetch(runtime, record)),
-        [[7, 2, 0, 0], [1, 7, 0, 2]]
-    );
+    assert_eq!(received(|runtime, record| prefetch(runtime, record)), [[7, 2, 0, 0], [1, 7, 0, 2]]);
 }
 
 #[test]
@@ -70,9 +60,7 @@ fn pointer_attributes_are_read_from_either_layout() {
     use MemoryType::*;
     for runtime in *BOTH {
         for (number, expected) in [Host, PageLocked, Device, Device].into_iter().enumerate() {
-            let found = runtime
-                .pointer_attributes(without_provenance(number))
-                .unwrap();
+            let found = runtime.pointer_attributes(without_provenance(number)).unwrap();
             assert_eq!((found.memory_type, found.managed), (expected, number == 3));
             assert_eq!(
                 found.device.zip(found.device_address),
@@ -84,14 +72,8 @@ fn pointer_attributes_are_read_from_either_layout() {
 
 #[test]
 fn a_runtime_with_no_driver_loads_and_reports_driver_missing() {
-    assert_eq!(
-        BOTH.map(|runtime| runtime.version().unwrap()),
-        [(12, 9), (13, 0)]
-    );
+    assert_eq!(BOTH.map(|runtime| runtime.version().unwrap()), [(12, 9), (13, 0)]);
     for runtime in *BOTH {
-        assert_eq!(
-            runtime.device_count().unwrap_err().kind(),
-            ErrorKind::DriverMissing
-        );
+        assert_eq!(runtime.device_count().unwrap_err().kind(), ErrorKind::DriverMissing);
     }
 }

@@ -32,20 +32,13 @@ impl Library {
     pub(crate) unsafe fn open(library: &'static str, path: &Path) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the file.
         match unsafe { libloading::Library::new(path) } {
-            Ok(handle) => Ok(Self {
-                path: path.to_owned(),
-                handle: Box::leak(Box::new(handle)),
-            }),
+            Ok(handle) => Ok(Self { path: path.to_owned(), handle: Box::leak(Box::new(handle)) }),
             Err(error) => {
                 let (path, reason) = (path.to_owned(), error.to_string());
                 Err(if is_present(&path, &reason) {
                     LoadError::Broken { path, reason }
                 } else {
-                    LoadError::NotFound {
-                        library,
-                        tried: vec![path],
-                        folders: Vec::new(),
-                    }
+                    LoadError::NotFound { library, tried: vec![path], folders: Vec::new() }
                 })
             }
         }
@@ -77,10 +70,8 @@ impl Library {
     ) {
         for (name, address) in names.iter().zip(addresses) {
             // SAFETY: the names are those of functions, and an optional function pointer may be null.
-            let symbol = unsafe {
-                self.handle
-                    .get::<Option<unsafe extern "system" fn()>>(name.as_bytes())
-            };
+            let symbol =
+                unsafe { self.handle.get::<Option<unsafe extern "system" fn()>>(name.as_bytes()) };
             *address = symbol.ok().and_then(|symbol| *symbol);
         }
     }
@@ -109,11 +100,7 @@ fn search(
         }
     }
     let tried = names.iter().map(PathBuf::from).collect();
-    Err(broken.unwrap_or(LoadError::NotFound {
-        library,
-        tried,
-        folders,
-    }))
+    Err(broken.unwrap_or(LoadError::NotFound { library, tried, folders }))
 }
 
 /// Tells a damaged installation from an absent one, given why opening `path` failed.

@@ -16,11 +16,7 @@ const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) {
 ///
 /// Python is asked for its packages only if the caller gets that far.
 pub(super) fn toolkit_folders(wheel: &str) -> impl Iterator<Item = PathBuf> {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let toolkits = [
         variable("CUDA_HOME"),
         variable("CUDA_PATH"),
@@ -34,11 +30,7 @@ pub(super) fn toolkit_folders(wheel: &str) -> impl Iterator<Item = PathBuf> {
         .into_iter()
         .flatten()
         .chain(wheels)
-        .flat_map(|prefix| {
-            LIBRARY_FOLDERS
-                .iter()
-                .map(move |folder| prefix.join(folder))
-        })
+        .flat_map(|prefix| LIBRARY_FOLDERS.iter().map(move |folder| prefix.join(folder)))
         .filter(|folder| folder.is_dir())
 }
 

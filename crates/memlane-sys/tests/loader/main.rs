@@ -20,10 +20,7 @@ fn stand_in(folder: &Path, name: &str, version: u32) -> PathBuf {
     let status = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
         .args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo"])
         .arg(format!("-Clink-arg=-Wl,-soname,{name}"))
-        .arg(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/loader/stand_ins/vendor.rs"
-        ))
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/loader/stand_ins/vendor.rs"))
         .arg("-o")
         .arg(&path)
         .env("VERSION", version.to_string())
@@ -43,17 +40,11 @@ fn in_new_process(prepare: impl FnOnce(&Path, &mut Command), check: impl FnOnce(
     let folder = tempdir().unwrap();
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", thread::current().name().unwrap()]);
-    child
-        .env_clear()
-        .env(FOLDER, folder.path())
-        .env("PATH", folder.path());
+    child.env_clear().env(FOLDER, folder.path()).env("PATH", folder.path());
     prepare(folder.path(), &mut child);
     let output = child.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        output.status.success() && report.contains("1 passed"),
-        "{report}"
-    );
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
 }
 
 #[test]
@@ -80,15 +71,10 @@ fn a_missing_symbol_is_an_error_and_the_rest_work() {
     // SAFETY: the stand-in has the driver's signatures, and follows none of these pointers.
     unsafe {
         let driver = Driver::open(&stand_in(folder.path(), "old.so", 12_000)).unwrap();
-        let missing = driver
-            .cuMemAdvise_v2(0, 0, advice, Default::default())
-            .unwrap_err();
+        let missing = driver.cuMemAdvise_v2(0, 0, advice, Default::default()).unwrap_err();
         assert_eq!(missing.name(), "cuMemAdvise_v2");
         // A status that the header does not list arrives intact.
-        assert_eq!(
-            driver.cuMemAdvise(0, 0, advice, 54_321),
-            Ok(CUresult(54_321))
-        );
+        assert_eq!(driver.cuMemAdvise(0, 0, advice, 54_321), Ok(CUresult(54_321)));
         // The symbol without the suffix is another function, and is no substitute.
         assert!(driver.cuMemAlloc_v2(&mut 0, 1).is_err());
         assert!(
@@ -125,14 +111,8 @@ fn the_runtime_is_chosen_by_its_version_and_not_its_name() {
     let folder = tempdir().unwrap();
     // SAFETY: the stand-in has the runtime's signature for the one function that is called.
     let open = |name, version| unsafe { Runtime::open(&stand_in(folder.path(), name, version)) };
-    assert!(matches!(
-        open("libcudart.so.13", 12_090),
-        Ok(Runtime::V12(_))
-    ));
-    assert!(matches!(
-        open("libcudart.so.12", 13_000),
-        Ok(Runtime::V13(_))
-    ));
+    assert!(matches!(open("libcudart.so.13", 12_090), Ok(Runtime::V12(_))));
+    assert!(matches!(open("libcudart.so.12", 13_000), Ok(Runtime::V13(_))));
     assert!(matches!(
         open("libcudart.so", 14_000),
         Err(LoadError::UnknownVersion { major: 14, .. })
@@ -144,27 +124,16 @@ fn expect_working_nvrtc(major: u32, place: &Path) {
     let nvrtc = Nvrtc::load_major(major).unwrap();
     if !nvrtc.path().starts_with(place) {
         let path = nvrtc.path();
-        return assert!(
-            path.is_relative() || path.starts_with("/usr/local/cuda"),
-            "{path:?}"
-        );
+        return assert!(path.is_relative() || path.starts_with("/usr/local/cuda"), "{path:?}");
     }
     // SAFETY: the stand-in follows none of these pointers.
     let status = unsafe { nvrtc.nvrtcCompileProgram(ptr::null_mut(), 0, ptr::null()) };
-    assert_eq!(
-        status,
-        Ok(nvrtcResult::NVRTC_SUCCESS),
-        "the builtins were not loaded"
-    );
+    assert_eq!(status, Ok(nvrtcResult::NVRTC_SUCCESS), "the builtins were not loaded");
 }
 
 fn install_nvrtc(folder: &Path, major: u32) {
     stand_in(folder, &format!("libnvrtc.so.{major}"), major * 1000);
-    stand_in(
-        folder,
-        &format!("libnvrtc-builtins.so.{major}.0"),
-        major * 1000,
-    );
+    stand_in(folder, &format!("libnvrtc-builtins.so.{major}.0"), major * 1000);
 }
 
 #[test]
@@ -191,11 +160,8 @@ fn nvrtc_is_found_in_the_wheels_of_the_active_python() {
             install_nvrtc(&folder.join("site/nvidia/cu13/lib"), 13);
             install_nvrtc(&folder.join("site/nvidia/cuda_nvrtc/lib"), 12);
             let python = folder.join("python3");
-            fs::write(
-                &python,
-                format!("#!/bin/sh\necho\necho '{}/site'\n", folder.display()),
-            )
-            .unwrap();
+            fs::write(&python, format!("#!/bin/sh\necho\necho '{}/site'\n", folder.display()))
+                .unwrap();
             fs::set_permissions(python, fs::Permissions::from_mode(0o755)).unwrap();
         },
         |folder| {

@@ -89,7 +89,11 @@ impl Driver {
 
     /// Makes one backend call.
     #[inline]
-    pub(crate) fn call<R>(&self, call: Call, f: impl FnOnce(&dyn Backend) -> Result<R>) -> Result<R> {
+    pub(crate) fn call<R>(
+        &self,
+        call: Call,
+        f: impl FnOnce(&dyn Backend) -> Result<R>,
+    ) -> Result<R> {
         self.admit(call)?;
         f(self.backend()).map_err(|error| self.note(error))
     }
@@ -99,7 +103,9 @@ impl Driver {
         match call {
             // A wait must really wait even after a fatal error, since its caller may free memory
             // next; and handles should still be given back.
-            Call::SynchronizeEvent | Call::SynchronizeQueue | Call::Release => self.check_process()?,
+            Call::SynchronizeEvent | Call::SynchronizeQueue | Call::Release => {
+                self.check_process()?
+            }
             _ => self.check()?,
         }
         #[cfg(feature = "unstable-testing")]

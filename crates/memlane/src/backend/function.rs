@@ -34,9 +34,7 @@ pub(crate) struct Function {
 
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Function")
-            .field("params", &self.params)
-            .finish_non_exhaustive()
+        f.debug_struct("Function").field("params", &self.params).finish_non_exhaustive()
     }
 }
 
@@ -67,7 +65,10 @@ pub(crate) enum ParamKind {
 pub(crate) enum Argument<'a> {
     Value(&'a [u8]),
     /// With no bytes, `start` is no real place and the kernel gets a null pointer.
-    Buffer { start: Place, bytes: usize },
+    Buffer {
+        start: Place,
+        bytes: usize,
+    },
 }
 
 /// The shape of a launch. No count is 0.

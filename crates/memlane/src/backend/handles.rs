@@ -28,11 +28,7 @@ impl Queue {
     /// # Safety
     /// `id` is an in-order queue of this device whenever a method is called.
     pub(crate) unsafe fn borrowed(driver: &Arc<Driver>, id: QueueId) -> Self {
-        Self {
-            driver: Arc::clone(driver),
-            id,
-            owned: false,
-        }
+        Self { driver: Arc::clone(driver), id, owned: false }
     }
 
     pub(crate) fn id(&self) -> QueueId {
@@ -54,12 +50,10 @@ impl Queue {
 
     pub(crate) fn record(&self, waiting: Waiting) -> Result<Fence> {
         // SAFETY: the queue is alive.
-        let id = self.driver.call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
-        Ok(Fence {
-            driver: Arc::clone(&self.driver),
-            id,
-            waiting,
-        })
+        let id = self
+            .driver
+            .call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
+        Ok(Fence { driver: Arc::clone(&self.driver), id, waiting })
     }
 
     /// Holds later work back until `fence` is passed. A fence of another domain is waited for here.
@@ -68,12 +62,15 @@ impl Queue {
             return fence.synchronize();
         }
         // SAFETY: both handles are alive, and of one domain.
-        self.driver.call(Call::WaitForEvent, |backend| unsafe { backend.wait_for_event(self.id, fence.id) })
+        self.driver.call(Call::WaitForEvent, |backend| unsafe {
+            backend.wait_for_event(self.id, fence.id)
+        })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the queue is alive.
-        self.driver.call(Call::SynchronizeQueue, |backend| unsafe { backend.synchronize_queue(self.id) })
+        self.driver
+            .call(Call::SynchronizeQueue, |backend| unsafe { backend.synchronize_queue(self.id) })
     }
 }
 
@@ -81,7 +78,9 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if self.owned {
             // SAFETY: the queue is ours, and this is its last use. A failure leaks the handle.
-            let _ = self.driver.call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });
+            let _ = self
+                .driver
+                .call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });
         }
     }
 }
@@ -102,13 +101,16 @@ impl Fence {
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is alive.
-        self.driver.call(Call::SynchronizeEvent, |backend| unsafe { backend.synchronize_event(self.id) })
+        self.driver
+            .call(Call::SynchronizeEvent, |backend| unsafe { backend.synchronize_event(self.id) })
     }
 }
 
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and this is its last use. A failure leaks the handle.
-        let _ = self.driver.call(Call::Release, |backend| unsafe { backend.destroy_event(self.id, self.waiting) });
+        let _ = self
+            .driver
+            .call(Call::Release, |backend| unsafe { backend.destroy_event(self.id, self.waiting) });
     }
 }

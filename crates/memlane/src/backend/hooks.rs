@@ -52,7 +52,8 @@ impl Hooks {
     fn judge(&self, call: Call) -> Result<()> {
         self.counts[call as usize].fetch_add(1, Relaxed);
         let mut fault = self.fault.lock();
-        let Some(plan) = fault.as_mut().filter(|plan| plan.call.is_none_or(|kind| kind == call)) else {
+        let Some(plan) = fault.as_mut().filter(|plan| plan.call.is_none_or(|kind| kind == call))
+        else {
             return Ok(());
         };
         if plan.skip > 0 {

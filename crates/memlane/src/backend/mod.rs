@@ -18,6 +18,7 @@
 //! The layers above reach a backend only through [`Driver`].
 
 pub(crate) mod cpu;
+pub(crate) mod cuda;
 mod driver;
 mod function;
 mod handles;

@@ -27,21 +27,13 @@ pub(crate) struct Place {
 impl Place {
     /// The place of an allocation of no bytes. No op is ever given it.
     pub(crate) const fn nowhere(space: Space) -> Self {
-        Self {
-            space,
-            handle: 0,
-            host: 0,
-            offset: 0,
-        }
+        Self { space, handle: 0, host: 0, offset: 0 }
     }
 
     /// The place `bytes` further on.
     #[inline]
     pub(crate) fn at(self, bytes: usize) -> Self {
-        Self {
-            offset: self.offset + bytes,
-            ..self
-        }
+        Self { offset: self.offset + bytes, ..self }
     }
 
     /// The device address, on a backend that has addresses.

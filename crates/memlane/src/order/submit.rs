@@ -23,7 +23,11 @@ pub(crate) struct Access<'a> {
 /// `work` enqueue, and stamps the accesses. They are stamped even if `work` fails, since part of it
 /// may be running.
 #[inline]
-pub(crate) fn submit(timeline: &Arc<Timeline>, accesses: &[Access<'_>], work: Work<'_>) -> Result<()> {
+pub(crate) fn submit(
+    timeline: &Arc<Timeline>,
+    accesses: &[Access<'_>],
+    work: Work<'_>,
+) -> Result<()> {
     for access in accesses {
         if !access.tracker.is_clear(timeline.id, access.write) {
             wait_for_conflicts(timeline, access)?;

@@ -69,7 +69,10 @@ impl Timeline {
 
     fn mark_eagerly(&self) {
         // A queue of our own can record later instead.
-        if self.mark().is_err() && self.queue.is_borrowed() && let Err(cause) = self.synchronize() {
+        if self.mark().is_err()
+            && self.queue.is_borrowed()
+            && let Err(cause) = self.synchronize()
+        {
             let message = format!("work on a borrowed stream can no longer be followed: {cause}");
             self.queue.driver.note(Error::new(ErrorKind::DeviceLost, message));
         }
@@ -77,10 +80,7 @@ impl Timeline {
 
     /// The stamp that covers everything submitted so far.
     pub(crate) fn now(self: &Arc<Self>) -> Stamp {
-        Stamp {
-            timeline: Arc::clone(self),
-            count: self.submitted.load(Acquire),
-        }
+        Stamp { timeline: Arc::clone(self), count: self.submitted.load(Acquire) }
     }
 
     /// Like [`Self::now`], with an event, so that waiting for it waits for nothing later.
@@ -115,7 +115,9 @@ impl Timeline {
         let mut marks = self.marks.lock();
         let at = marks.partition_point(|other| other.count <= count);
         marks.insert(at, mark.clone());
-        while marks.len() > MOST_MARKS || marks.front().is_some_and(|old| old.count <= self.completed()) {
+        while marks.len() > MOST_MARKS
+            || marks.front().is_some_and(|old| old.count <= self.completed())
+        {
             stale.extend(marks.pop_front());
         }
         drop(marks);
@@ -190,7 +192,9 @@ impl Stamp {
 
     /// Asks the driver whether the work has finished.
     pub(crate) fn poll(&self) -> Result<bool> {
-        if let Some(mark) = self.timeline.mark_covering(self.count)? && mark.fence.is_passed()? {
+        if let Some(mark) = self.timeline.mark_covering(self.count)?
+            && mark.fence.is_passed()?
+        {
             self.timeline.complete(mark.count);
         }
         Ok(self.is_known_done())
@@ -200,7 +204,9 @@ impl Stamp {
     pub(crate) fn wait(&self) -> Result<()> {
         match self.timeline.find(self.count)? {
             Found::Complete => Ok(()),
-            Found::Mark(mark) => mark.fence.synchronize().map(|()| self.timeline.complete(mark.count)),
+            Found::Mark(mark) => {
+                mark.fence.synchronize().map(|()| self.timeline.complete(mark.count))
+            }
             Found::Nothing => self.timeline.synchronize(),
         }
     }

@@ -41,7 +41,11 @@ impl Tracker {
     pub(crate) fn inherit(&mut self, pending: &mut Pending, bytes: usize) {
         if !pending.is_empty() {
             let uses = self.uses.get_mut();
-            uses.extend(pending.0.drain(..).map(|stamp| Use { stamp, range: 0..bytes, write: true }));
+            uses.extend(pending.0.drain(..).map(|stamp| Use {
+                stamp,
+                range: 0..bytes,
+                write: true,
+            }));
             *self.summary.get_mut() = summarize(uses);
         }
     }
@@ -64,11 +68,18 @@ impl Tracker {
     }
 
     /// The work that overlaps `range`, among the uses that `matters` picks by whether they write.
-    pub(super) fn overlapping(&self, range: &Range<usize>, matters: impl Fn(bool) -> bool) -> Pending {
+    pub(super) fn overlapping(
+        &self,
+        range: &Range<usize>,
+        matters: impl Fn(bool) -> bool,
+    ) -> Pending {
         let mut found = Pending::default();
         self.edit(|uses| {
             for used in uses.iter() {
-                if used.range.start < range.end && range.start < used.range.end && matters(used.write) {
+                if used.range.start < range.end
+                    && range.start < used.range.end
+                    && matters(used.write)
+                {
                     found.add(used.stamp.clone());
                 }
             }
@@ -90,11 +101,19 @@ impl Tracker {
 
     /// Lists a use that has waited for all that it conflicts with.
     #[inline]
-    pub(super) fn stamp(&self, timeline: &Arc<Timeline>, count: u64, range: &Range<usize>, write: bool) {
+    pub(super) fn stamp(
+        &self,
+        timeline: &Arc<Timeline>,
+        count: u64,
+        range: &Range<usize>,
+        write: bool,
+    ) {
         let mut uses = self.uses.lock();
         // Most uses repeat the last of their kind, which changes neither the list nor its summary.
         let repeats = |used: &&mut Use| {
-            Arc::ptr_eq(&used.stamp.timeline, timeline) && used.write == write && used.range == *range
+            Arc::ptr_eq(&used.stamp.timeline, timeline)
+                && used.write == write
+                && used.range == *range
         };
         if let Some(used) = uses.iter_mut().find(repeats) {
             used.stamp.count = used.stamp.count.max(count);

@@ -14,7 +14,8 @@ pub(crate) fn total_memory() -> usize {
     #[cfg(unix)]
     {
         // SAFETY: `sysconf` has no preconditions.
-        let (pages, size) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+        let (pages, size) =
+            unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
         if let (Ok(pages @ 1..), Ok(size)) = (usize::try_from(pages), usize::try_from(size)) {
             return pages.saturating_mul(size);
         }

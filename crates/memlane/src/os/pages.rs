@@ -49,7 +49,15 @@ impl Pages {
                 mask[node as usize / 64] = 1 << (node % 64);
                 // SAFETY: as above, and the mask holds 1024 bits. A refusal only costs speed.
                 unsafe {
-                    libc::syscall(libc::SYS_mbind, self.address, self.bytes, MPOL_PREFERRED, mask.as_ptr(), 1024_usize, 0_usize)
+                    libc::syscall(
+                        libc::SYS_mbind,
+                        self.address,
+                        self.bytes,
+                        MPOL_PREFERRED,
+                        mask.as_ptr(),
+                        1024_usize,
+                        0_usize,
+                    )
                 };
             }
         }
@@ -59,7 +67,12 @@ impl Pages {
 
     pub(crate) fn as_mut_slice(&mut self) -> &mut [u8] {
         // SAFETY: the mapping is ours, `bytes` long and initialised.
-        unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(self.address), self.bytes) }
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                std::ptr::with_exposed_provenance_mut(self.address),
+                self.bytes,
+            )
+        }
     }
 }
 
@@ -91,7 +104,8 @@ mod system {
         // A huge page must be aligned, so map a spare one and cut both ends off.
         let spare = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
         let total = bytes.checked_add(spare).ok_or(io::ErrorKind::OutOfMemory)?;
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: an anonymous mapping at an address of the system's choice harms nothing.
         let mapped = unsafe { libc::mmap(std::ptr::null_mut(), total, access, flags, -1, 0) };
         if mapped == libc::MAP_FAILED {
@@ -124,7 +138,8 @@ mod system {
     use super::{PAGE, io};
 
     pub(super) fn map(bytes: usize) -> io::Result<usize> {
-        let layout = Layout::from_size_align(bytes, PAGE).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        let layout =
+            Layout::from_size_align(bytes, PAGE).map_err(|_| io::ErrorKind::OutOfMemory)?;
         // SAFETY: the size is not 0.
         match unsafe { alloc::alloc_zeroed(layout) }.expose_provenance() {
             0 => Err(io::ErrorKind::OutOfMemory.into()),
@@ -134,7 +149,9 @@ mod system {
 
     pub(super) unsafe fn unmap(address: usize, bytes: usize) {
         // SAFETY: `map` allocated this address with this layout.
-        unsafe { alloc::dealloc(address as *mut u8, Layout::from_size_align_unchecked(bytes, PAGE)) };
+        unsafe {
+            alloc::dealloc(address as *mut u8, Layout::from_size_align_unchecked(bytes, PAGE))
+        };
     }
 }
 

@@ -155,10 +155,14 @@ impl Stock {
     }
 
     /// Removes each unused slab that `pick` accepts, given its class, size and unfinished work.
-    pub(super) fn remove_unused(&mut self, pick: &mut dyn FnMut(Class, usize, &mut Pending) -> bool) -> Vec<(Slab, Pending)> {
+    pub(super) fn remove_unused(
+        &mut self,
+        pick: &mut dyn FnMut(Class, usize, &mut Pending) -> bool,
+    ) -> Vec<(Slab, Pending)> {
         let mut removed = Vec::new();
         for class in Class::ALL {
-            self.heaps[class as usize].remove_unused(&mut |size, pending| pick(class, size, pending), &mut removed);
+            self.heaps[class as usize]
+                .remove_unused(&mut |size, pending| pick(class, size, pending), &mut removed);
         }
         removed
     }

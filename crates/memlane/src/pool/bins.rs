@@ -29,11 +29,7 @@ pub(super) struct Bins {
 
 impl Default for Bins {
     fn default() -> Self {
-        Self {
-            levels: 0,
-            steps: [0; LEVELS],
-            heads: Box::new([NONE; LEVELS * STEPS]),
-        }
+        Self { levels: 0, steps: [0; LEVELS], heads: Box::new([NONE; LEVELS * STEPS]) }
     }
 }
 

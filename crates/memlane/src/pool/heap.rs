@@ -76,7 +76,12 @@ impl Heap {
     }
 
     /// Adds a slab and hands out its first `size` bytes.
-    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> (NodeId, Pending) {
+    pub(super) fn add_slab(
+        &mut self,
+        slab: Slab,
+        pending: Pending,
+        size: usize,
+    ) -> (NodeId, Pending) {
         let index = self.slabs.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slabs.push(None);
             self.slabs.len() - 1
@@ -88,7 +93,11 @@ impl Heap {
     }
 
     /// Removes each unused slab that `pick` accepts, given its size and unfinished work.
-    pub(super) fn remove_unused(&mut self, pick: &mut dyn FnMut(usize, &mut Pending) -> bool, removed: &mut Vec<(Slab, Pending)>) {
+    pub(super) fn remove_unused(
+        &mut self,
+        pick: &mut dyn FnMut(usize, &mut Pending) -> bool,
+        removed: &mut Vec<(Slab, Pending)>,
+    ) {
         for index in 0..self.slabs.len() {
             let Some((slab, id)) = self.slabs[index] else { continue };
             let node = self.node(id);
@@ -222,11 +231,22 @@ impl Heap {
         // A spare node is unlisted, and has no pending work.
         if let Some(id) = self.spare_nodes.pop() {
             let node = self.node(id);
-            (node.slab, node.offset, node.size, node.below, node.above) = (slab, offset, size, below, above);
+            (node.slab, node.offset, node.size, node.below, node.above) =
+                (slab, offset, size, below, above);
             return id;
         }
         let pending = Pending::default();
-        self.nodes.push(Node { offset, size, slab, below, above, earlier: NONE, later: NONE, free: false, pending });
+        self.nodes.push(Node {
+            offset,
+            size,
+            slab,
+            below,
+            above,
+            earlier: NONE,
+            later: NONE,
+            free: false,
+            pending,
+        });
         (self.nodes.len() - 1) as u32
     }
 
@@ -272,7 +292,7 @@ mod tests {
 
         #[test]
         fn live_blocks_never_overlap_and_every_slab_joins_up_again(
-            steps in prop::collection::vec((1_usize..=1000, any::<prop::sample::Index>(), 0..5), 1..300),
+            steps in prop::collection::vec((1_usize..=1000, any::<prop::sample::Index>(), 0_u32..5), 1..300),
         ) {
             let mut heap = Heap::default();
             let (mut live, mut slabs) = (Vec::new(), 0);

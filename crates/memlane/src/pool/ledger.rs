@@ -27,11 +27,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(limit: usize, cache_limit: usize) -> Self {
-        Self {
-            limit: limit.into(),
-            cache_limit: cache_limit.into(),
-            ..Self::default()
-        }
+        Self { limit: limit.into(), cache_limit: cache_limit.into(), ..Self::default() }
     }
 
     #[inline]
@@ -72,7 +68,8 @@ impl Ledger {
     #[inline]
     pub(super) fn may_be_over(&self) -> bool {
         let (reserved, cache_limit) = (self.reserved.load(Relaxed), self.cache_limit.load(Relaxed));
-        reserved > self.limit.load(Relaxed) || (reserved > cache_limit && reserved - cache_limit > self.live())
+        reserved > self.limit.load(Relaxed)
+            || (reserved > cache_limit && reserved - cache_limit > self.live())
     }
 }
 
@@ -87,11 +84,7 @@ pub(crate) struct Charge {
 impl Charge {
     /// Takes over `reserved` bytes that the ledger already counts.
     pub(super) fn new(ledger: &Arc<Ledger>, reserved: usize) -> Self {
-        Self {
-            ledger: Arc::clone(ledger),
-            reserved,
-            live: 0,
-        }
+        Self { ledger: Arc::clone(ledger), reserved, live: 0 }
     }
 
     /// Says how many of the bytes are in use.

@@ -113,7 +113,12 @@ impl Pool {
     #[inline]
     pub(crate) fn release(&self, arena: &Arena, lease: &Lease, bytes: usize, pending: Pending) {
         #[cfg(feature = "unstable-testing")]
-        let pending = match self.supplier.driver.hooks.is_disabled(crate::backend::hooks::Safeguard::InheritUses) {
+        let pending = match self
+            .supplier
+            .driver
+            .hooks
+            .is_disabled(crate::backend::hooks::Safeguard::InheritUses)
+        {
             true => Pending::default(),
             false => pending,
         };

@@ -43,7 +43,8 @@ impl Pool {
         if let Some(block) = self.adopt(arena, size, snug, false) {
             return Ok(block);
         }
-        let (reserved, limit) = (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
+        let (reserved, limit) =
+            (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
         let want = self.sizing.slab_for(size, reserved, limit, growing);
         self.free_outgrown(arena, size, want);
         if let Some(block) = self.grow(arena, size, want)? {
@@ -72,28 +73,37 @@ impl Pool {
             Fit::Exact => size,
             Fit::SlabUpTo(most) => most,
         };
-        let (slab, pending) = self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(|other| {
-            let mut stock = other.lock();
-            if !(urgent || other.is_abandoned() || stock.unused_bytes() + stock.parked_bytes > KEPT_FROM_OTHERS) {
-                return None;
-            }
-            stock.unpark_idle();
-            let mut found = false;
-            let mut pick = |class: Class, bytes: usize, pending: &mut Pending| {
-                let suits = !found && class == Class::of(size) && (size..=most).contains(&bytes);
-                let picked = suits && (urgent || pending.poll(0));
-                found |= picked;
-                picked
-            };
-            stock.remove_unused(&mut pick).pop()
-        })?;
+        let (slab, pending) =
+            self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(
+                |other| {
+                    let mut stock = other.lock();
+                    if !(urgent
+                        || other.is_abandoned()
+                        || stock.unused_bytes() + stock.parked_bytes > KEPT_FROM_OTHERS)
+                    {
+                        return None;
+                    }
+                    stock.unpark_idle();
+                    let mut found = false;
+                    let mut pick = |class: Class, bytes: usize, pending: &mut Pending| {
+                        let suits =
+                            !found && class == Class::of(size) && (size..=most).contains(&bytes);
+                        let picked = suits && (urgent || pending.poll(0));
+                        found |= picked;
+                        picked
+                    };
+                    stock.remove_unused(&mut pick).pop()
+                },
+            )?;
         Some(arena.lock().add_slab(slab, pending, size))
     }
 
     /// Cuts a block from any free space at all.
     pub(super) fn take_anywhere(&self, size: usize) -> Option<Block> {
         self.arenas().into_iter().find_map(|arena| {
-            let found = Class::ALL.into_iter().find_map(|class| arena.lock().take(class, size, self.sizing.any_fit()));
+            let found = Class::ALL
+                .into_iter()
+                .find_map(|class| arena.lock().take(class, size, self.sizing.any_fit()));
             let mut block = found?;
             block.lease.lender = Some(arena);
             Some(block)
@@ -109,7 +119,12 @@ impl Pool {
     }
 
     /// Adds a slab whose `bytes` the ledger already counts. `None` means that the driver has none.
-    pub(super) fn add_reserved(&self, arena: &Arena, size: usize, bytes: usize) -> Result<Option<Block>> {
+    pub(super) fn add_reserved(
+        &self,
+        arena: &Arena,
+        size: usize,
+        bytes: usize,
+    ) -> Result<Option<Block>> {
         let Some(slab) = self.ask_driver(bytes, &mut || self.supplier.allocate(bytes))? else {
             return Ok(None);
         };
@@ -118,7 +133,11 @@ impl Pool {
         Ok(Some(block))
     }
 
-    fn ask_driver<R>(&self, reserved: usize, allocate: &mut dyn FnMut() -> Result<R>) -> Result<Option<R>> {
+    fn ask_driver<R>(
+        &self,
+        reserved: usize,
+        allocate: &mut dyn FnMut() -> Result<R>,
+    ) -> Result<Option<R>> {
         let outcome = allocate();
         match &outcome {
             Ok(_) => _ = self.ledger.driver_allocations.fetch_add(1, Relaxed),
@@ -133,13 +152,20 @@ impl Pool {
     /// Lets `allocate` take `bytes` from the driver outside the pool, within the pool's limit.
     /// Cached memory gives way, both to the limit and to an `OutOfMemory` from `allocate`. All the
     /// bytes start as live.
-    pub(crate) fn charge<R>(&self, bytes: usize, allocate: &mut dyn FnMut() -> Result<R>) -> Result<(R, Charge)> {
-        let possible = bytes <= self.ledger.limit.load(Relaxed).min(self.supplier.driver.capabilities.total_memory);
+    pub(crate) fn charge<R>(
+        &self,
+        bytes: usize,
+        allocate: &mut dyn FnMut() -> Result<R>,
+    ) -> Result<(R, Charge)> {
+        let possible = bytes
+            <= self.ledger.limit.load(Relaxed).min(self.supplier.driver.capabilities.total_memory);
         for trim_first in [false, true].into_iter().filter(|_| possible) {
             if trim_first {
                 self.trim()?;
             }
-            if self.ledger.reserve(bytes, bytes).is_some() && let Some(made) = self.ask_driver(bytes, allocate)? {
+            if self.ledger.reserve(bytes, bytes).is_some()
+                && let Some(made) = self.ask_driver(bytes, allocate)?
+            {
                 let mut charge = Charge::new(&self.ledger, bytes);
                 charge.set_live(bytes);
                 return Ok((made, charge));
@@ -152,7 +178,8 @@ impl Pool {
     /// well past the most that was ever live. Buffers that keep growing leave such slabs behind.
     fn free_outgrown(&self, arena: &Arena, size: usize, want: usize) {
         let peak = self.ledger.peak.load(Relaxed).max(self.ledger.live() + size);
-        let excess = (self.ledger.reserved.load(Relaxed) + want).saturating_sub(peak + peak / 10 + SLACK);
+        let excess =
+            (self.ledger.reserved.load(Relaxed) + want).saturating_sub(peak + peak / 10 + SLACK);
         self.free_idle(arena, excess, size);
     }
 
@@ -162,8 +189,11 @@ impl Pool {
         let arenas = self.arenas();
         arenas.iter().for_each(|arena| arena.lock().unpark_idle());
         let over_cache = self.unused_bytes().saturating_sub(self.ledger.cache_limit.load(Relaxed));
-        let over_limit = self.ledger.reserved.load(Relaxed).saturating_sub(self.ledger.limit.load(Relaxed));
-        arenas.iter().fold(over_cache.max(over_limit), |excess, arena| self.free_idle(arena, excess, usize::MAX));
+        let over_limit =
+            self.ledger.reserved.load(Relaxed).saturating_sub(self.ledger.limit.load(Relaxed));
+        arenas.iter().fold(over_cache.max(over_limit), |excess, arena| {
+            self.free_idle(arena, excess, usize::MAX)
+        });
     }
 
     /// Frees idle slabs of fewer than `below` bytes until `excess` is gone, and returns its rest.
@@ -188,13 +218,17 @@ impl Pool {
     #[cold]
     pub(crate) fn out_of_memory(&self, asked: usize) -> Error {
         let (live, cached) = (self.ledger.live(), self.unused_bytes());
-        let (reserved, limit) = (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
+        let (reserved, limit) =
+            (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
         let driver = &self.supplier.driver;
         let (kind, free) = match self.supplier.purpose {
             Purpose::Pinned => ("pinned", self.sizing.largest_slab.saturating_sub(reserved)),
             Purpose::Device => {
                 let told = driver.call(Call::Query, |backend| backend.free_memory()).ok().flatten();
-                ("device", told.unwrap_or(driver.capabilities.total_memory.saturating_sub(reserved)))
+                (
+                    "device",
+                    told.unwrap_or(driver.capabilities.total_memory.saturating_sub(reserved)),
+                )
             }
         };
         let mut message = format!(
@@ -208,13 +242,18 @@ impl Pool {
         if limit != usize::MAX {
             message += &format!("; the context's limit is {}", Bytes(limit));
         } else if asked > self.sizing.largest_slab {
-            message += &format!("; one allocation holds at most {}", Bytes(self.sizing.largest_slab));
+            message +=
+                &format!("; one allocation holds at most {}", Bytes(self.sizing.largest_slab));
         }
         Error::new(ErrorKind::OutOfMemory, message)
     }
 }
 
-pub(super) fn free_all_unused(arenas: &[Arc<Arena>], supplier: &Supplier, ledger: &Ledger) -> Result<()> {
+pub(super) fn free_all_unused(
+    arenas: &[Arc<Arena>],
+    supplier: &Supplier,
+    ledger: &Ledger,
+) -> Result<()> {
     let slabs = arenas.iter().flat_map(|arena| {
         let mut stock = arena.lock();
         stock.unpark_all();

@@ -28,7 +28,8 @@ impl Sizing {
             largest_slab: match on_device {
                 true => capabilities.max_block,
                 false => crate::os::total_memory(),
-            } / ALIGNMENT * ALIGNMENT,
+            } / ALIGNMENT
+                * ALIGNMENT,
         }
     }
 
@@ -65,7 +66,13 @@ impl Sizing {
 
     /// The slab to ask for when no free block holds `size`. With `growing`, requests seem to be
     /// getting larger, so each gets room to spare.
-    pub(super) fn slab_for(&self, size: usize, reserved: usize, limit: usize, growing: bool) -> usize {
+    pub(super) fn slab_for(
+        &self,
+        size: usize,
+        reserved: usize,
+        limit: usize,
+        growing: bool,
+    ) -> usize {
         if !self.splits {
             return size;
         }

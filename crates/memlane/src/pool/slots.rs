@@ -64,7 +64,13 @@ impl Slots {
     /// Promises a transfer on `timeline` up to `want` bytes.
     pub(crate) fn share(&self, timeline: &Timeline, want: usize) -> Share<'_> {
         self.reap(true);
-        let others: usize = self.in_flight.lock().iter().filter(|held| !held.is_on(timeline)).map(|held| held.bytes).sum();
+        let others: usize = self
+            .in_flight
+            .lock()
+            .iter()
+            .filter(|held| !held.is_on(timeline))
+            .map(|held| held.bytes)
+            .sum();
         let budget = self.budget();
         let mut bytes = 0;
         let _ = self.promised.fetch_update(Relaxed, Relaxed, |promised| {
@@ -129,11 +135,19 @@ impl Slots {
     }
 
     /// Takes the timeline's oldest slot in flight, if `when` accepts how many it has and their size.
-    fn take_oldest(&self, timeline: &Timeline, when: impl Fn(usize, usize) -> bool) -> Option<Slot<'_>> {
+    fn take_oldest(
+        &self,
+        timeline: &Timeline,
+        when: impl Fn(usize, usize) -> bool,
+    ) -> Option<Slot<'_>> {
         let mut in_flight = self.in_flight.lock();
         let own = in_flight.iter().filter(|held| held.is_on(timeline));
-        let (count, bytes) = own.fold((0, 0), |(count, bytes), held| (count + 1, bytes + held.bytes));
-        let oldest = in_flight.iter().position(|held| held.is_on(timeline)).filter(|_| when(count, bytes))?;
+        let (count, bytes) =
+            own.fold((0, 0), |(count, bytes), held| (count + 1, bytes + held.bytes));
+        let oldest = in_flight
+            .iter()
+            .position(|held| held.is_on(timeline))
+            .filter(|_| when(count, bytes))?;
         Some(Slot { slots: self, held: in_flight.remove(oldest) })
     }
 
@@ -167,7 +181,8 @@ impl Slots {
 
     /// Gives back every slot that no running transfer holds.
     pub(crate) fn trim(&self) -> Result<()> {
-        let stamps: Vec<Stamp> = self.in_flight.lock().iter().filter_map(|held| held.last.clone()).collect();
+        let stamps: Vec<Stamp> =
+            self.in_flight.lock().iter().filter_map(|held| held.last.clone()).collect();
         let waited = stamps.iter().try_for_each(Stamp::wait);
         self.reap(false);
         waited.and(self.pool.trim())
@@ -234,11 +249,17 @@ impl Slot<'_> {
 
     /// Lets `work` submit ops on `timeline` that use the slot, and notes them even if it fails.
     /// With `soon`, the slot will be waited for while later work is queued behind it.
-    pub(crate) fn submit(&mut self, timeline: &Arc<Timeline>, soon: bool, work: &mut dyn FnMut(Place) -> Result<()>) -> Result<()> {
+    pub(crate) fn submit(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        soon: bool,
+        work: &mut dyn FnMut(Place) -> Result<()>,
+    ) -> Result<()> {
         self.wait()?;
         let outcome = work(self.held().place);
         let crowded = || self.slots.in_flight.lock().len() % SLOTS_PER_EVENT == SLOTS_PER_EVENT - 1;
-        self.held().last = Some(if soon || crowded() { timeline.now_exactly() } else { timeline.now() });
+        self.held().last =
+            Some(if soon || crowded() { timeline.now_exactly() } else { timeline.now() });
         outcome
     }
 }

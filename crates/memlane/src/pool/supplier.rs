@@ -54,11 +54,7 @@ impl Supplier {
             addresses::insert(Layer::Block, start..start + bytes, memory_type);
         }
         trace!(bytes, ?space, "driver allocation");
-        Ok(Slab {
-            place,
-            bytes,
-            registered: registered.is_some(),
-        })
+        Ok(Slab { place, bytes, registered: registered.is_some() })
     }
 
     /// Pins the fast way: the driver's own call faults small pages in on one thread. Returns `None`
@@ -68,7 +64,8 @@ impl Supplier {
             return Ok(None);
         };
         pages.prepare_for_pinning(self.driver.capabilities.numa_node);
-        let parts: Vec<Lock<&mut [u8]>> = pages.as_mut_slice().chunks_mut(TOUCH).map(Lock::new).collect();
+        let parts: Vec<Lock<&mut [u8]>> =
+            pages.as_mut_slice().chunks_mut(TOUCH).map(Lock::new).collect();
         self.workers.for_each(parts.len(), &|index| {
             for byte in parts[index].lock().iter_mut().step_by(PAGE) {
                 // SAFETY: `byte` is a reference. The write is volatile since it changes no value.
@@ -76,12 +73,17 @@ impl Supplier {
             }
         });
         // SAFETY: the pages stay mapped until `free` has unregistered them.
-        match self.driver.call(Call::Register, |backend| unsafe { backend.register(pages.address(), bytes) }) {
+        match self
+            .driver
+            .call(Call::Register, |backend| unsafe { backend.register(pages.address(), bytes) })
+        {
             Ok(place) => {
                 pages.into_raw();
                 Ok(Some(place))
             }
-            Err(error) if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::Forked) => Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::Forked) => {
+                Err(error)
+            }
             Err(_) => Ok(None),
         }
     }

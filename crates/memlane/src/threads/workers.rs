@@ -152,7 +152,8 @@ impl Hall {
     }
 
     fn take_job(&self) -> Option<Arc<Job>> {
-        let mut board = self.board.lock_when(&self.posted, |board| board.closed || !board.offers.is_empty());
+        let mut board =
+            self.board.lock_when(&self.posted, |board| board.closed || !board.offers.is_empty());
         let (job, wanted) = board.offers.pop_front()?;
         job.running.fetch_add(1, Relaxed);
         if wanted > 1 {

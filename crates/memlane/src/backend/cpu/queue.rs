@@ -91,10 +91,7 @@ impl CpuQueue {
 
     /// The point after all that has been pushed.
     pub(super) fn end(self: &Arc<Self>) -> Point {
-        Point {
-            queue: Arc::clone(self),
-            count: self.state.lock().pushed,
-        }
+        Point { queue: Arc::clone(self), count: self.state.lock().pushed }
     }
 
     /// Lets the thread end once its tasks are done.
@@ -112,7 +109,9 @@ impl CpuQueue {
     /// Stops the queue before its next task, or takes one such stop back.
     #[cfg(feature = "unstable-testing")]
     pub(crate) fn set_paused(&self, paused: bool) {
-        self.change(|state| state.pauses = if paused { state.pauses + 1 } else { state.pauses - 1 });
+        self.change(|state| {
+            state.pauses = if paused { state.pauses + 1 } else { state.pauses - 1 }
+        });
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
@@ -137,7 +136,8 @@ impl CpuQueue {
 
     fn next_task(&self) -> Option<Task> {
         let ready = |state: &mut State| {
-            (state.pauses == 0 && state.finished < state.released) || (state.closed && state.tasks.is_empty())
+            (state.pauses == 0 && state.finished < state.released)
+                || (state.closed && state.tasks.is_empty())
         };
         self.state.lock_when(&self.runnable, ready).tasks.pop_front()
     }

@@ -32,14 +32,18 @@ impl Task {
             Op::Fill { target, bytes, pattern } => {
                 let pattern = pattern.to_vec();
                 // SAFETY: the caller's promise.
-                Box::new(move || unsafe { crate::bytes::fill(pointer(target.address()), bytes, &pattern) })
+                Box::new(move || unsafe {
+                    crate::bytes::fill(pointer(target.address()), bytes, &pattern)
+                })
             }
             Op::CopyRegion { source, target, extent } => {
                 // SAFETY: the caller's promise.
                 Box::new(move || unsafe { copy_region(source, target, extent) })
             }
             // SAFETY: the caller's promise, which covers the table and all that it names.
-            Op::CopyTable { table, count, .. } => Box::new(move || unsafe { copy_table(table, count) }),
+            Op::CopyTable { table, count, .. } => {
+                Box::new(move || unsafe { copy_table(table, count) })
+            }
             Op::Launch { function, arguments, .. } => {
                 let body = function.host.clone().expect("CPU kernels are closures");
                 let arguments: Vec<Kept> = arguments.iter().map(Kept::new).collect();
@@ -96,7 +100,8 @@ unsafe fn copy_region(source: Pitched, target: Pitched, [width, rows, planes]: [
 
 unsafe fn copy_table(table: Place, count: usize) {
     // SAFETY: the table is live, aligned pinned memory with `count` entries.
-    let entries = unsafe { std::slice::from_raw_parts(table.host_ptr().cast::<TableEntry>(), count) };
+    let entries =
+        unsafe { std::slice::from_raw_parts(table.host_ptr().cast::<TableEntry>(), count) };
     for entry in entries {
         // SAFETY: each entry names two live ranges that are apart.
         unsafe { copy(entry.source as usize, entry.target as usize, entry.bytes as usize) };

@@ -8,23 +8,11 @@ use once_cell::sync::OnceCell;
 
 /// Each file, and its kernels. Those that come in five sizes are in the order of their units.
 const FILES: [(&str, &[&str]); 3] = [
-    (
-        include_str!("kernels/scatter.ptx"),
-        &["copy_table", "copy_span"],
-    ),
-    (
-        include_str!("kernels/fill.ptx"),
-        &["fill_1", "fill_2", "fill_4", "fill_8", "fill_16"],
-    ),
+    (include_str!("kernels/scatter.ptx"), &["copy_table", "copy_span"]),
+    (include_str!("kernels/fill.ptx"), &["fill_1", "fill_2", "fill_4", "fill_8", "fill_16"]),
     (
         include_str!("kernels/region.ptx"),
-        &[
-            "copy_region_1",
-            "copy_region_2",
-            "copy_region_4",
-            "copy_region_8",
-            "copy_region_16",
-        ],
+        &["copy_region_1", "copy_region_2", "copy_region_4", "copy_region_8", "copy_region_16"],
     ),
 ];
 
@@ -44,10 +32,7 @@ pub(super) struct BuiltIns {
 
 impl BuiltIns {
     pub(super) fn new(driver: Driver) -> Self {
-        Self {
-            driver,
-            loaded: Default::default(),
-        }
+        Self { driver, loaded: Default::default() }
     }
 
     /// The backend's context must be current.
@@ -58,10 +43,7 @@ impl BuiltIns {
             BuiltIn::Fill(unit) => (1, unit.ilog2()),
             BuiltIn::CopyRegion(unit) => (2, unit.ilog2()),
         };
-        let load = || {
-            self.load(file)
-                .map_err(|error| error.context("loading a built-in kernel"))
-        };
+        let load = || self.load(file).map_err(|error| error.context("loading a built-in kernel"));
         Ok(self.loaded[file].get_or_try_init(load)?.1[index as usize])
     }
 
@@ -71,9 +53,7 @@ impl BuiltIns {
         // SAFETY: the image is text. The module is live until it is unloaded, and then not used.
         unsafe {
             let module = self.driver.module_load(ptx.as_bytes())?;
-            let functions = names
-                .iter()
-                .map(|name| self.driver.module_function(module, name));
+            let functions = names.iter().map(|name| self.driver.module_function(module, name));
             match functions.collect() {
                 Ok(functions) => Ok((module, functions)),
                 Err(error) => self.driver.module_unload(module).and(Err(error)),

@@ -26,10 +26,7 @@ pub(crate) fn devices() -> Result<Vec<DeviceInfo>> {
         })
     };
     match driver.device_count()? {
-        0 => Err(Error::new(
-            ErrorKind::NoDevice,
-            "the CUDA driver finds no device",
-        )),
+        0 => Err(Error::new(ErrorKind::NoDevice, "the CUDA driver finds no device")),
         count => (0..count).map(describe).collect(),
     }
 }
@@ -62,11 +59,7 @@ pub(super) struct Limits {
 }
 
 pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Limits)> {
-    let attribute = |name| {
-        driver
-            .device_attribute(device, name)
-            .map(|value| value as usize)
-    };
+    let attribute = |name| driver.device_attribute(device, name).map(|value| value as usize);
     let total_memory = driver.device_total_memory(device)?;
     let bus = driver.device_pci_bus_id(device).ok();
     let capabilities = Capabilities {

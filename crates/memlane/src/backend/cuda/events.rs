@@ -26,10 +26,7 @@ pub(super) struct Events {
 
 impl Events {
     pub(super) fn new(driver: Driver) -> Self {
-        Self {
-            driver,
-            spare: [Lock::default(), Lock::default()],
-        }
+        Self { driver, spare: [Lock::default(), Lock::default()] }
     }
 
     /// # Safety
@@ -39,9 +36,9 @@ impl Events {
         let event = match (spare, waiting) {
             (Some(event), _) => event,
             (None, Waiting::Scheduled) => self.driver.event_create(EventFlags::DISABLE_TIMING)?,
-            (None, Waiting::Asleep) => self
-                .driver
-                .event_create(EventFlags::DISABLE_TIMING | EventFlags::BLOCKING_SYNC)?,
+            (None, Waiting::Asleep) => {
+                self.driver.event_create(EventFlags::DISABLE_TIMING | EventFlags::BLOCKING_SYNC)?
+            }
         };
         // SAFETY: both handles are live, and an event that was not recorded is still ours alone.
         unsafe {
@@ -64,11 +61,7 @@ impl Events {
     }
 
     pub(super) fn clear(&mut self) {
-        for event in self
-            .spare
-            .iter_mut()
-            .flat_map(|spare| spare.get_mut().drain(..))
-        {
+        for event in self.spare.iter_mut().flat_map(|spare| spare.get_mut().drain(..)) {
             // SAFETY: a spare event is live and unused. A failure leaks it.
             let _ = unsafe { self.driver.event_destroy(event) };
         }

@@ -22,19 +22,13 @@ pub(super) fn check(bytes: &[u8]) -> Result<Option<&str>> {
         ))
     };
     if bytes.starts_with(CUBIN_MAGIC) {
-        check_cubin(bytes)
-            .map(|()| None)
-            .ok_or_else(|| damaged("cubin"))
+        check_cubin(bytes).map(|()| None).ok_or_else(|| damaged("cubin"))
     } else if bytes.starts_with(FATBIN_MAGIC) {
-        check_fatbin(bytes)
-            .map(|()| None)
-            .ok_or_else(|| damaged("fatbin"))
+        check_fatbin(bytes).map(|()| None).ok_or_else(|| damaged("fatbin"))
     } else {
-        as_ptx(bytes).map(Some).ok_or_else(|| {
-            refusal(format!(
-                "these {len} bytes are not PTX, a cubin or a fatbin"
-            ))
-        })
+        as_ptx(bytes)
+            .map(Some)
+            .ok_or_else(|| refusal(format!("these {len} bytes are not PTX, a cubin or a fatbin")))
     }
 }
 
@@ -49,9 +43,7 @@ fn as_ptx(bytes: &[u8]) -> Option<&str> {
 }
 
 fn part(bytes: &[u8], start: u64, len: u64) -> Option<&[u8]> {
-    bytes
-        .get(usize::try_from(start).ok()?..)?
-        .get(..usize::try_from(len).ok()?)
+    bytes.get(usize::try_from(start).ok()?..)?.get(..usize::try_from(len).ok()?)
 }
 
 /// The little-endian number of `width` bytes at `at`.
@@ -131,13 +123,7 @@ mod tests {
         let mut bytes = vec![0; 200];
         bytes[..6].copy_from_slice(b"\x7fELF\x02\x01");
         let header = [(40, 8, 64), (58, 2, 64), (60, 2, 2)];
-        let sections = [
-            (68, 4, 3),
-            (88, 8, 192),
-            (96, 8, 8),
-            (132, 4, 8),
-            (160, 8, 1 << 20),
-        ];
+        let sections = [(68, 4, 3), (88, 8, 192), (96, 8, 8), (132, 4, 8), (160, 8, 1 << 20)];
         for (at, width, value) in header.into_iter().chain(sections) {
             put(&mut bytes, at, width, value);
         }
@@ -146,13 +132,9 @@ mod tests {
 
     fn fatbin(payload: &[u8]) -> Vec<u8> {
         let (mut bytes, len) = (vec![0; 80], payload.len() as u64);
-        for (at, width, value) in [
-            (0, 4, 0xBA55_ED50),
-            (6, 2, 16),
-            (8, 8, 64 + len),
-            (20, 4, 64),
-            (24, 8, len),
-        ] {
+        for (at, width, value) in
+            [(0, 4, 0xBA55_ED50), (6, 2, 16), (8, 8, 64 + len), (20, 4, 64), (24, 8, len)]
+        {
             put(&mut bytes, at, width, value);
         }
         [&bytes, payload].concat()
@@ -179,21 +161,13 @@ mod tests {
     #[test]
     fn ptx_is_accepted_with_or_without_a_closing_nul() {
         for text in [".version 8.0\n   ", ".version 8.0\0"] {
-            assert_eq!(
-                check(text.as_bytes()).unwrap(),
-                Some(text.trim_end_matches('\0'))
-            );
+            assert_eq!(check(text.as_bytes()).unwrap(), Some(text.trim_end_matches('\0')));
         }
     }
 
     #[test]
     fn other_bytes_are_refused() {
-        for bytes in [
-            &b""[..],
-            b"<html>",
-            b"\xb1CbF.version",
-            b".version 8.0\0.target",
-        ] {
+        for bytes in [&b""[..], b"<html>", b"\xb1CbF.version", b".version 8.0\0.target"] {
             let message = check(bytes).unwrap_err().to_string();
             assert!(message.contains("not PTX"), "{message}");
         }

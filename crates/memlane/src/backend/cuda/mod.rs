@@ -81,12 +81,7 @@ impl Cuda {
 }
 
 fn block(space: Space, address: DevicePtr, host: usize) -> Place {
-    Place {
-        space,
-        handle: address as usize,
-        host,
-        offset: 0,
-    }
+    Place { space, handle: address as usize, host, offset: 0 }
 }
 
 impl Backend for Cuda {
@@ -128,9 +123,9 @@ impl Backend for Cuda {
         unsafe {
             match block.space {
                 Space::Device | Space::Managed => self.driver.free(block.handle as DevicePtr),
-                Space::Pinned => self
-                    .driver
-                    .host_free(ptr::with_exposed_provenance_mut(block.host)),
+                Space::Pinned => {
+                    self.driver.host_free(ptr::with_exposed_provenance_mut(block.host))
+                }
             }
         }
     }
@@ -145,31 +140,23 @@ impl Backend for Cuda {
                 bytes,
                 HostRegisterFlags::PORTABLE | HostRegisterFlags::DEVICE_MAP,
             )?;
-            self.pinned_block(host)
-                .inspect_err(|_| drop(self.driver.host_unregister(host)))
+            self.pinned_block(host).inspect_err(|_| drop(self.driver.host_unregister(host)))
         }
     }
 
     unsafe fn unregister(&self, block: Place) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: `register` made the block, and all work on it has finished.
-        unsafe {
-            self.driver
-                .host_unregister(ptr::with_exposed_provenance_mut(block.host))
-        }
+        unsafe { self.driver.host_unregister(ptr::with_exposed_provenance_mut(block.host)) }
     }
 
     fn connect(&self, peer: &dyn Backend) -> Result<()> {
-        (peer as &dyn Any)
-            .downcast_ref()
-            .map_or(Ok(()), |peer| self.connect_to(peer))
+        (peer as &dyn Any).downcast_ref().map_or(Ok(()), |peer| self.connect_to(peer))
     }
 
     fn create_queue(&self) -> Result<QueueId> {
         let _current = self.enter()?;
-        Ok(QueueId(
-            self.driver.stream_create()?.raw().expose_provenance(),
-        ))
+        Ok(QueueId(self.driver.stream_create()?.raw().expose_provenance()))
     }
 
     unsafe fn destroy_queue(&self, queue: QueueId) -> Result<()> {
@@ -180,10 +167,7 @@ impl Backend for Cuda {
 
     unsafe fn enqueue(&self, queue: QueueId, op: &Op<'_>) -> Result<()> {
         let _current = self.enter()?;
-        let mut sink = StreamSink {
-            driver: self.driver,
-            stream: stream(queue),
-        };
+        let mut sink = StreamSink { driver: self.driver, stream: stream(queue) };
         // SAFETY: the stream is live, the context is current, and the caller vouches for the op.
         unsafe { self.lower(op, &mut sink) }
     }

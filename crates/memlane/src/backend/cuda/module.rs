@@ -31,9 +31,7 @@ impl Cuda {
         let loaded = Box::new(Loaded {
             // SAFETY: the image was checked to be whole, or comes straight from the compiler.
             module: unsafe { self.driver.module_load(image) }?,
-            ptx: ptx
-                .filter(|_| !self.driver.table().has("cuFuncGetParamInfo"))
-                .map(str::to_owned),
+            ptx: ptx.filter(|_| !self.driver.table().has("cuFuncGetParamInfo")).map(str::to_owned),
         });
         Ok(ModuleId(Box::into_raw(loaded).expose_provenance()))
     }
@@ -74,17 +72,12 @@ impl Cuda {
         // SAFETY: the function lives as long as its module.
         let sizes = match unsafe { self.driver.function_parameters(function) } {
             Ok(parameters) => Some(parameters.iter().map(|parameter| parameter.size).collect()),
-            Err(error) if error.kind() == ErrorKind::Unsupported => loaded
-                .ptx
-                .as_deref()
-                .and_then(|ptx| ptx::parameter_sizes(ptx, name)),
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                loaded.ptx.as_deref().and_then(|ptx| ptx::parameter_sizes(ptx, name))
+            }
             Err(error) => return Err(error),
         };
-        let param = |size| Param {
-            kind: ParamKind::Unknown,
-            size: Some(size),
-            element: None,
-        };
+        let param = |size| Param { kind: ParamKind::Unknown, size: Some(size), element: None };
         Ok(Function {
             handle: function.raw().expose_provenance(),
             host: None,
@@ -108,8 +101,7 @@ impl Cuda {
             let taken = self.driver.function_attribute(function, STATIC);
             taken
                 .and_then(|taken| {
-                    self.driver
-                        .function_set_attribute(function, DYNAMIC, all - taken)
+                    self.driver.function_set_attribute(function, DYNAMIC, all - taken)
                 })
                 .is_ok()
         }

@@ -22,9 +22,7 @@ impl Peers {
     pub(super) fn new(driver: Driver) -> Result<Self> {
         Ok(Self {
             driver,
-            distant: (0..driver.device_count()?)
-                .map(|_| AtomicBool::new(false))
-                .collect(),
+            distant: (0..driver.device_count()?).map(|_| AtomicBool::new(false)).collect(),
             any_distant: AtomicBool::new(false),
         })
     }

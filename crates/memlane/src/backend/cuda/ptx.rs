@@ -24,15 +24,9 @@ fn size_of_parameter(declaration: &str) -> Option<usize> {
         Some((head, tail)) => (head, tail.trim().strip_suffix(']')?.trim().parse().ok()?),
         None => (declaration, 1),
     };
-    let mut directives = head
-        .split('.')
-        .skip(1)
-        .filter_map(|part| part.split_whitespace().next());
-    let bits = directives.find_map(|word| {
-        word.strip_prefix(['b', 'u', 's', 'f'])?
-            .parse::<usize>()
-            .ok()
-    })?;
+    let mut directives = head.split('.').skip(1).filter_map(|part| part.split_whitespace().next());
+    let bits = directives
+        .find_map(|word| word.strip_prefix(['b', 'u', 's', 'f'])?.parse::<usize>().ok())?;
     (bits / 8).checked_mul(count)
 }
 
@@ -48,9 +42,7 @@ fn without_comments(mut text: &str) -> String {
             [b'"', ..] => (1, "\""),
             _ => (1, ""),
         };
-        text = text[at + opening..]
-            .split_once(closing)
-            .map_or("", |(_, rest)| rest);
+        text = text[at + opening..].split_once(closing).map_or("", |(_, rest)| rest);
     }
     code + text
 }

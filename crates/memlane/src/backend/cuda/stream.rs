@@ -34,10 +34,7 @@ impl Sink for StreamSink {
         extent: [usize; 3],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.driver
-                .copy_3d_async(target, source, extent, self.stream)
-        }
+        unsafe { self.driver.copy_3d_async(target, source, extent, self.stream) }
     }
 
     #[inline]
@@ -54,9 +51,6 @@ impl Sink for StreamSink {
         parameters: &[*mut c_void],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe {
-            self.driver
-                .launch(function, config, parameters, self.stream)
-        }
+        unsafe { self.driver.launch(function, config, parameters, self.stream) }
     }
 }

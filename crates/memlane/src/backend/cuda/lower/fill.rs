@@ -34,20 +34,12 @@ impl Cuda {
             let across = width.min(THREADS);
             let down = THREADS / across;
             let config = shape([rows.div_ceil(down).min(budget), 1, 1], [across, down, 1]);
-            let words = [
-                start + (index * PIECE_BYTES) as u64,
-                pitch as u64,
-                width as u64,
-                rows as u64,
-            ];
+            let words =
+                [start + (index * PIECE_BYTES) as u64, pitch as u64, width as u64, rows as u64];
             let [column, pitch, width, rows] = words.each_ref().map(parameter);
             // SAFETY: the parameters are the kernel's, which writes this piece of each repeat.
             unsafe {
-                sink.launch(
-                    function,
-                    config,
-                    &[column, pitch, width, rows, parameter(&piece)],
-                )
+                sink.launch(function, config, &[column, pitch, width, rows, parameter(&piece)])
             }?;
         }
         Ok(())
@@ -78,10 +70,7 @@ mod tests {
     fn a_pattern_that_repeats_within_four_bytes_needs_no_kernel() {
         assert_eq!(as_memset(256, 48, &[0; 24]), Some((Pattern::U32(0), 12)));
         assert_eq!(as_memset(257, 9, &[7; 3]), Some((Pattern::U8(7), 9)));
-        assert_eq!(
-            as_memset(258, 12, &[1, 2, 1, 2, 1, 2]),
-            Some((Pattern::U16(0x0201), 6))
-        );
+        assert_eq!(as_memset(258, 12, &[1, 2, 1, 2, 1, 2]), Some((Pattern::U16(0x0201), 6)));
         assert_eq!(
             as_memset(256, 16, &[1, 2, 3, 4, 1, 2, 3, 4]),
             Some((Pattern::U32(0x0403_0201), 4))

@@ -66,10 +66,7 @@ fn parameter<T: ?Sized>(value: &T) -> *mut c_void {
 
 /// The largest unit, up to 16 bytes, that divides all of `values`.
 fn common_unit(values: &[usize]) -> usize {
-    1 << values
-        .iter()
-        .fold(16, |all, value| all | value)
-        .trailing_zeros()
+    1 << values.iter().fold(16, |all, value| all | value).trailing_zeros()
 }
 
 /// Every count is small enough for the driver.
@@ -89,31 +86,17 @@ impl Cuda {
         // SAFETY: the caller's promise.
         unsafe {
             match *op {
-                Op::Copy {
-                    source,
-                    target,
-                    bytes,
-                } => self.copy(source, target, bytes, sink),
-                Op::Fill {
-                    target,
-                    bytes,
-                    pattern,
-                } => self.fill(target, bytes, pattern, sink),
-                Op::CopyRegion {
-                    source,
-                    target,
-                    extent,
-                } => self.copy_region(source, target, extent, sink),
-                Op::CopyTable {
-                    table,
-                    count,
-                    over_link,
-                } => self.copy_table(table, count, over_link, sink),
-                Op::Launch {
-                    function,
-                    geometry,
-                    arguments,
-                } => self.launch(function.handle, geometry, arguments, sink),
+                Op::Copy { source, target, bytes } => self.copy(source, target, bytes, sink),
+                Op::Fill { target, bytes, pattern } => self.fill(target, bytes, pattern, sink),
+                Op::CopyRegion { source, target, extent } => {
+                    self.copy_region(source, target, extent, sink)
+                }
+                Op::CopyTable { table, count, over_link } => {
+                    self.copy_table(table, count, over_link, sink)
+                }
+                Op::Launch { function, geometry, arguments } => {
+                    self.launch(function.handle, geometry, arguments, sink)
+                }
             }
         }
     }

@@ -32,26 +32,19 @@ impl Cuda {
             // SAFETY: the caller's promise; the region is this one range.
             return unsafe { self.copy(source.start, target.start, width, sink) };
         }
-        let pinned_sides = [source, target]
-            .iter()
-            .filter(|side| side.start.space == Space::Pinned)
-            .count();
+        let pinned_sides =
+            [source, target].iter().filter(|side| side.start.space == Space::Pinned).count();
         let engines_are_faster = width >= WIDE_ROW
             && match pinned_sides {
                 0 => (source.row | target.row) % DEVICE_PITCH == 0,
                 count => count == 1,
             };
-        let in_reach = [source, target]
-            .iter()
-            .all(|side| self.peers.kernel_address(side.start).is_ok());
+        let in_reach =
+            [source, target].iter().all(|side| self.peers.kernel_address(side.start).is_ok());
         if (engines_are_faster || !in_reach) && source.row.max(target.row) <= self.limits.max_pitch
         {
             let end = |side: Pitched| {
-                let height = if planes == 1 {
-                    rows
-                } else {
-                    side.plane / side.row
-                };
+                let height = if planes == 1 { rows } else { side.plane / side.row };
                 Endpoint::linear(copy_address(side.start), side.row, height)
             };
             // SAFETY: the caller's promise; the two ends describe the same region.
@@ -64,10 +57,7 @@ impl Cuda {
         if !in_reach {
             return (0..rows * planes).try_for_each(|index| {
                 let row = |side: Pitched| {
-                    copy_address(
-                        side.start
-                            .at(index / rows * side.plane + index % rows * side.row),
-                    )
+                    copy_address(side.start.at(index / rows * side.plane + index % rows * side.row))
                 };
                 // SAFETY: the caller's promise covers every row.
                 unsafe { sink.copy(row(source), row(target), width) }
@@ -77,10 +67,7 @@ impl Cuda {
         let (from, to) = (source.start.address(), target.start.address());
         let unit = common_unit(&[from, to, width, source.row, target.row]);
         let function = self.built_ins.get(BuiltIn::CopyRegion(unit))?;
-        let config = tile(
-            [width / unit, rows, planes],
-            self.block_budget(pinned_sides > 0),
-        );
+        let config = tile([width / unit, rows, planes], self.block_budget(pinned_sides > 0));
         let words = [
             from,
             source.row / unit,
@@ -108,10 +95,7 @@ fn simplify(
     }
     if rows == 1 || sides.iter().all(|side| side.row == width) {
         (width, rows, planes) = (width * rows, planes, 1);
-        sides = sides.map(|side| Pitched {
-            row: side.plane,
-            ..side
-        });
+        sides = sides.map(|side| Pitched { row: side.plane, ..side });
     }
     (sides, [width, rows, planes])
 }
@@ -123,10 +107,7 @@ fn tile([width, rows, planes]: [usize; 3], budget: usize) -> LaunchConfig {
     let deep = planes.min(THREADS / (across * down)).min(MAX_THREADS_Z);
     let columns = width.div_ceil(across).min(budget).min(MAX_BLOCKS_YZ);
     let bands = rows.div_ceil(down * ROWS_PER_THREAD).min(budget / columns);
-    let layers = planes
-        .div_ceil(deep)
-        .min(budget / (columns * bands))
-        .min(MAX_BLOCKS_YZ);
+    let layers = planes.div_ceil(deep).min(budget / (columns * bands)).min(MAX_BLOCKS_YZ);
     shape([bands, columns, layers], [across, down, deep])
 }
 
@@ -140,9 +121,7 @@ mod tests {
         let offset = |side: Pitched, at: usize| {
             at / (width * rows) * side.plane + at / width % rows * side.row + at % width
         };
-        (0..width * rows * planes)
-            .map(|at| sides.map(|side| offset(side, at)))
-            .collect()
+        (0..width * rows * planes).map(|at| sides.map(|side| offset(side, at))).collect()
     }
 
     #[test]
@@ -153,19 +132,12 @@ mod tests {
             let sides = [3, 5].map(|index| {
                 let row = extent[0] + bit(index);
                 let plane = row * (extent[1] + bit(index + 1));
-                Pitched {
-                    start: Place::nowhere(Space::Device),
-                    row,
-                    plane,
-                }
+                Pitched { start: Place::nowhere(Space::Device), row, plane }
             });
             let expected = offsets(sides, extent);
             let (sides, extent) = simplify(sides, extent);
             assert_eq!(offsets(sides, extent), expected);
-            let is_dense = expected
-                .iter()
-                .enumerate()
-                .all(|(at, pair)| *pair == [at, at]);
+            let is_dense = expected.iter().enumerate().all(|(at, pair)| *pair == [at, at]);
             assert_eq!(extent[1] == 1, is_dense, "case {case}");
         }
     }
@@ -175,15 +147,8 @@ mod tests {
         let sizes = [1, 3, 100, 257, 1 << 33];
         for case in 0..125 {
             let extent = [sizes[case % 5], sizes[case / 5 % 5], sizes[case / 25]];
-            let LaunchConfig {
-                grid: blocks,
-                block: threads,
-                ..
-            } = tile(extent, 32);
-            assert!(
-                (1..=32).contains(&blocks.iter().product::<u32>()),
-                "{extent:?}"
-            );
+            let LaunchConfig { grid: blocks, block: threads, .. } = tile(extent, 32);
+            assert!((1..=32).contains(&blocks.iter().product::<u32>()), "{extent:?}");
             assert!(
                 (1..=256).contains(&threads.iter().product::<u32>()) && threads[2] <= 64,
                 "{extent:?}"

@@ -22,9 +22,7 @@ impl Cuda {
             // SAFETY: the table is aligned pinned memory, and the host has filled in every entry.
             let entries =
                 unsafe { std::slice::from_raw_parts(table.host_ptr().cast::<TableEntry>(), count) };
-            let mut addresses = entries
-                .iter()
-                .flat_map(|entry| [entry.source, entry.target]);
+            let mut addresses = entries.iter().flat_map(|entry| [entry.source, entry.target]);
             if addresses.any(|address| self.peers.distant_owner(address).is_some()) {
                 // SAFETY: the caller's promise. The driver's copies find their own way between devices.
                 return entries.iter().try_for_each(|entry| unsafe {
@@ -34,13 +32,8 @@ impl Cuda {
         }
         let function = self.built_ins.get(BuiltIn::CopyTable)?;
         // Until each multiprocessor has a block, more blocks are better than fuller ones.
-        let blocks = count
-            .div_ceil(WARPS)
-            .max(count.min(self.limits.multiprocessors));
-        let config = shape(
-            [blocks.min(self.block_budget(over_link)), 1, 1],
-            [THREADS, 1, 1],
-        );
+        let blocks = count.div_ceil(WARPS).max(count.min(self.limits.multiprocessors));
+        let config = shape([blocks.min(self.block_budget(over_link)), 1, 1], [THREADS, 1, 1]);
         let words = [table.address() as u64, count as u64];
         // SAFETY: the parameters are the kernel's, and the caller vouches for all the table names.
         unsafe { sink.launch(function, config, &words.each_ref().map(parameter)) }

@@ -25,6 +25,7 @@ mod handles;
 #[cfg(feature = "unstable-testing")]
 pub(crate) mod hooks;
 mod op;
+pub(crate) mod opencl;
 mod place;
 
 use std::any::Any;

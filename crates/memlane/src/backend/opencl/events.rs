@@ -1,0 +1,125 @@
+//! Events, and how a thread passes the time until one completes.
+//!
+//! OpenCL has no scheduling flags. Where the driver's own wait is not the kind that was asked for,
+//! the event is polled first. Every wait still ends in the driver's, which makes writes visible.
+
+use std::time::{Duration, Instant};
+use std::{hint, ptr, thread};
+
+use memlane_core::opencl::{Event, Queue};
+use memlane_core::{ContextFlags, Result};
+
+use crate::backend::{EventId, Waiting};
+
+/// Set in the id of an event that is waited for [asleep](Waiting::Asleep). A handle points at a
+/// table of functions, so it is even.
+const ASLEEP: usize = 1;
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+
+#[inline]
+pub(super) fn event(id: EventId) -> Event {
+    Event::from_raw(ptr::with_exposed_provenance_mut(id.0 & !ASLEEP))
+}
+
+pub(super) fn waiting(id: EventId) -> Waiting {
+    if id.0 & ASLEEP == 0 { Waiting::Scheduled } else { Waiting::Asleep }
+}
+
+/// # Safety
+/// The queue is live.
+pub(super) unsafe fn record(queue: Queue, waiting: Waiting) -> Result<EventId> {
+    // SAFETY: the caller's promise, and the marker is new.
+    unsafe {
+        let marker = queue.marker()?;
+        queue.flush().inspect_err(|_| drop(marker.release()))?;
+        let tag = if waiting == Waiting::Asleep { ASLEEP } else { 0 };
+        Ok(EventId(marker.as_raw().expose_provenance() | tag))
+    }
+}
+
+/// Whether the event has completed, in which case what came before it can be read.
+///
+/// # Safety
+/// The event is live.
+pub(super) unsafe fn poll(event: Event) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    unsafe { if event.is_complete()? { event.wait().map(|()| true) } else { Ok(false) } }
+}
+
+/// What a waiting thread does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pause {
+    /// Leaves it to the driver.
+    Driver,
+    Spin,
+    Yield,
+    Sleep,
+}
+
+impl Pause {
+    /// The pause for each kind of [`Waiting`].
+    pub(super) fn choose(flags: ContextFlags, driver_spins: bool) -> [Self; 2] {
+        let (spinning, asleep) =
+            if driver_spins { (Self::Driver, Self::Sleep) } else { (Self::Spin, Self::Driver) };
+        let scheduled = if flags.contains(ContextFlags::SCHED_BLOCKING_SYNC) {
+            asleep
+        } else if flags.contains(ContextFlags::SCHED_YIELD) {
+            Self::Yield
+        } else if flags.contains(ContextFlags::SCHED_SPIN) {
+            spinning
+        } else {
+            Self::Driver
+        };
+        [scheduled, asleep]
+    }
+
+    /// # Safety
+    /// The event is live, and its queue was flushed.
+    pub(super) unsafe fn wait(self, event: Event) -> Result<()> {
+        if self != Self::Driver {
+            let start = Instant::now();
+            // SAFETY: the caller's promise. The wait below reports a failure.
+            while let Ok(false) = unsafe { event.is_complete() } {
+                match self {
+                    Self::Driver | Self::Spin => hint::spin_loop(),
+                    Self::Yield => thread::yield_now(),
+                    // So oversleeping costs only a small share of the wait.
+                    Self::Sleep => {
+                        thread::sleep((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
+                    }
+                }
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { event.wait() }
+    }
+
+    /// # Safety
+    /// The queue is live.
+    pub(super) unsafe fn finish(self, queue: Queue) -> Result<()> {
+        // SAFETY: the caller's promise, and the marker is ours until it is released.
+        unsafe {
+            // Without a marker the wait must still happen.
+            if self != Self::Driver
+                && let Ok(id) = record(queue, Waiting::Scheduled)
+            {
+                return self.wait(event(id)).and(event(id).release());
+            }
+            queue.finish()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_should_sleep_is_never_left_to_a_driver_that_spins() {
+        let blocking = ContextFlags::SCHED_BLOCKING_SYNC;
+        assert_eq!(Pause::choose(blocking, true), [Pause::Sleep; 2]);
+        assert_eq!(Pause::choose(blocking, false), [Pause::Driver; 2]);
+        assert_eq!(Pause::choose(ContextFlags::default(), true), [Pause::Driver, Pause::Sleep]);
+    }
+}

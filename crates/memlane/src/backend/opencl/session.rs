@@ -1,0 +1,70 @@
+//! A device's one OpenCL context. Every memlane context on the device shares it, and so can use the
+//! others' buffers and events. The last one to go releases it.
+
+use std::sync::{Arc, Weak};
+
+use memlane_core::opencl::{Context, Device, Event, Queue};
+use memlane_core::{Error, ErrorKind, Result};
+use memlane_sys::opencl::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY};
+
+use crate::lock::Lock;
+
+pub(super) struct Session {
+    pub(super) device: Device,
+    pub(super) context: Context,
+    /// For allocating and freeing, which must not wait behind a stream's work.
+    chores: Queue,
+}
+
+impl Session {
+    pub(super) fn on(device: Device) -> Result<Arc<Self>> {
+        static OPEN: Lock<Vec<(Device, Weak<Session>)>> = Lock::new(Vec::new());
+        let mut open = OPEN.lock();
+        let known = open.iter().find(|(other, _)| *other == device);
+        if let Some(session) = known.and_then(|(_, session)| session.upgrade()) {
+            return Ok(session);
+        }
+        let context = Context::create(device)?;
+        // SAFETY: the context is new, and nobody else knows of it.
+        let chores =
+            unsafe { Queue::create(context, device).inspect_err(|_| drop(context.release())) }?;
+        let session = Arc::new(Self { device, context, chores });
+        open.retain(|(other, _)| *other != device);
+        open.push((device, Arc::downgrade(&session)));
+        Ok(session)
+    }
+
+    /// Runs one command apart from every stream, and waits for it.
+    ///
+    /// # Safety
+    /// `command` returns an event that it owns.
+    pub(super) unsafe fn run_chore(
+        &self,
+        command: impl FnOnce(Queue) -> Result<Event>,
+    ) -> Result<()> {
+        let event = command(self.chores)?;
+        // SAFETY: the queue is live, and the event is ours until it is released.
+        unsafe {
+            let outcome = self.chores.flush().and(event.wait());
+            // A wait only says that the command failed; its status says why.
+            let outcome = outcome.map_err(|error| match event.is_complete() {
+                Err(cause) if is_lack_of_memory(&cause) => {
+                    Error::new(ErrorKind::OutOfMemory, cause.to_string())
+                }
+                _ => error,
+            });
+            outcome.and(event.release())
+        }
+    }
+}
+
+fn is_lack_of_memory(error: &Error) -> bool {
+    matches!(error.code(), Some(CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY))
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // SAFETY: these are the references that `on` took. A failure leaks one.
+        let _ = unsafe { self.chores.release().and(self.context.release()) };
+    }
+}

@@ -23,9 +23,18 @@ pub const CL_PLATFORM_NOT_FOUND_KHR: cl_int = -1001;
 
 impl OpenCl {
     /// The system's OpenCL loader. The first call searches for it, and later ones repeat that answer.
+    ///
+    /// An OpenCL library that the program already has comes first. That is how tools such as
+    /// Oclgrind take a program's calls, and going around one mixes two drivers' objects.
     pub fn load() -> Result<&'static Self, LoadError> {
         static OPENCL: Cached<OpenCl> = Cached::new();
-        cached(&OPENCL, || Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?)))
+        cached(&OPENCL, || {
+            #[cfg(unix)]
+            if let Some(linked) = Library::already_linked("clGetPlatformIDs") {
+                return Ok(Self::resolve(&linked));
+            }
+            Ok(Self::resolve(&Library::find(LIBRARY, NAMES)?))
+        })
     }
 
     /// Opens the library at `path`.

@@ -58,6 +58,16 @@ impl Library {
         search(library, names, &mut places::toolkit_folders(wheel))
     }
 
+    /// The running program, if it was linked against, or preloaded with, a library that has `symbol`.
+    #[cfg(unix)]
+    pub(crate) fn already_linked(symbol: &str) -> Option<Self> {
+        let program = libloading::Library::from(libloading::os::unix::Library::this());
+        // SAFETY: the symbol is only looked up.
+        unsafe { program.get::<*const ()>(symbol.as_bytes()) }.ok()?;
+        let path = std::env::current_exe().unwrap_or_default();
+        Some(Self { path, handle: Box::leak(Box::new(program)) })
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

@@ -219,6 +219,53 @@ impl Queue {
         }
     }
 
+    /// Copies a box to the same extent from `origin` of an image of the same format.
+    ///
+    /// # Safety
+    /// The handles are live.
+    #[doc(alias = "clEnqueueCopyImage")]
+    pub unsafe fn copy_image(
+        self,
+        source: &ImageRegion,
+        target: Image,
+        origin: [usize; 3],
+    ) -> Result<Event> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            enqueue!(clEnqueueCopyImage(
+                self.as_raw(),
+                source.image.0,
+                target.0,
+                source.origin.as_ptr(),
+                origin.as_ptr(),
+                source.extent.as_ptr()
+            ))
+        }
+    }
+
+    /// Sets every element of a box. `color` holds each channel as the bits of a `u32`, an `i32` or an
+    /// `f32`, whichever a kernel reads from the image.
+    ///
+    /// # Safety
+    /// The handles are live.
+    #[doc(alias = "clEnqueueFillImage")]
+    pub unsafe fn fill_image(self, target: &ImageRegion, color: [u32; 4]) -> Result<Event> {
+        /// Drivers read it as a vector.
+        #[repr(C, align(16))]
+        struct Color([u32; 4]);
+        let (ImageRegion { image, origin, extent }, color) = (target, Color(color));
+        // SAFETY: the caller's promise; the color is read before the call returns.
+        unsafe {
+            enqueue!(clEnqueueFillImage(
+                self.as_raw(),
+                image.0,
+                color.0.as_ptr().cast(),
+                origin.as_ptr(),
+                extent.as_ptr()
+            ))
+        }
+    }
+
     /// Copies from a buffer, at an offset in bytes, into an image.
     ///
     /// # Safety

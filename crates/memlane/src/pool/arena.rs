@@ -2,6 +2,9 @@
 //!
 //! A block that another stream is still using is parked, not listed, so that the next owner does
 //! not have to wait for that stream. It is listed once the work ends, or when memory runs short.
+//!
+//! The block that came back last is kept as it is, since the next request is often for the same size.
+//! Anything else lists it first, so nothing but the time taken shows that it was kept.
 
 #![forbid(unsafe_code)]
 
@@ -31,7 +34,9 @@ impl Class {
     }
 }
 
+/// It has cache lines to itself, so that threads on other streams do not slow it.
 #[derive(Debug)]
+#[repr(align(128))]
 pub(crate) struct Arena {
     stock: Lock<Stock>,
     abandoned: AtomicBool,
@@ -45,8 +50,15 @@ impl Arena {
         }
     }
 
-    #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, Stock> {
+        let mut stock = self.stock.lock();
+        stock.list_latest();
+        stock
+    }
+
+    /// Locks it only to take or put a block, or for its credit.
+    #[inline]
+    pub(super) fn lock_lightly(&self) -> MutexGuard<'_, Stock> {
         self.stock.lock()
     }
 
@@ -60,10 +72,24 @@ impl Arena {
     }
 }
 
+/// A block that has come back, and is still handed out as far as its heap knows.
+#[derive(Clone, Copy, Debug)]
+struct Latest {
+    class: Class,
+    node: NodeId,
+    /// The size of its slab, if that is otherwise unused.
+    emptied: usize,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Stock {
     /// The timeline whose work a new owner inherits at no cost.
     pub(super) home: u64,
+    /// Bytes that came back here, and that the ledger still counts as granted.
+    pub(super) credit: usize,
+    latest: Option<Latest>,
+    /// The unfinished work on the latest block.
+    latest_pending: Pending,
     heaps: [Heap; 2],
     parked: Vec<(Class, NodeId, Pending)>,
     pub(super) parked_bytes: usize,
@@ -82,10 +108,31 @@ impl Stock {
         self.heaps[Class::of(size) as usize].nearly_fits(size)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, class: Class, size: usize, fit: Fit) -> Option<Block> {
-        let (node, pending) = self.heaps[class as usize].take(size, fit)?;
+        let (node, pending) = match self.latest {
+            Some(latest)
+                if latest.class == class
+                    && self.heaps[class as usize].size(latest.node) == size
+                    && fit.allows_slab(latest.emptied) =>
+            {
+                self.latest = None;
+                self.latest_pending.prune();
+                (latest.node, std::mem::take(&mut self.latest_pending))
+            }
+            _ => {
+                self.list_latest();
+                self.heaps[class as usize].take(size, fit)?
+            }
+        };
         Some(self.block(class, node, pending))
+    }
+
+    #[inline]
+    fn list_latest(&mut self) {
+        if let Some(Latest { class, node, .. }) = self.latest.take() {
+            self.heaps[class as usize].put(node, std::mem::take(&mut self.latest_pending));
+        }
     }
 
     /// Adds a slab and hands out its first `size` bytes.
@@ -123,9 +170,15 @@ impl Stock {
     /// Takes a block back. Returns `false` if its slab is sure to be still in use.
     #[inline]
     pub(super) fn put(&mut self, class: Class, node: NodeId, pending: Pending) -> bool {
-        let heap = &mut self.heaps[class as usize];
+        self.list_latest();
+        let heap = &self.heaps[class as usize];
         if pending.is_only_on(self.home) {
-            return heap.put(node, pending);
+            let emptied = heap.slab_held_only_by(node);
+            self.latest = Some(Latest { class, node, emptied });
+            if !pending.is_empty() {
+                self.latest_pending = pending;
+            }
+            return emptied > 0;
         }
         self.parked_bytes += heap.size(node);
         self.parked.push((class, node, pending));

@@ -22,6 +22,14 @@ pub(super) enum Fit {
     SlabUpTo(usize),
 }
 
+impl Fit {
+    /// Whether a block may be cut from an unused slab of `bytes`.
+    #[inline]
+    pub(super) fn allows_slab(self, bytes: usize) -> bool {
+        !matches!(self, Self::SlabUpTo(most) if bytes > most)
+    }
+}
+
 #[derive(Debug)]
 struct Node {
     offset: usize,
@@ -64,6 +72,7 @@ impl Heap {
         self.unused_bytes
     }
 
+    #[inline]
     pub(super) fn size(&self, node: NodeId) -> usize {
         self.nodes[node.0 as usize].size
     }
@@ -122,10 +131,8 @@ impl Heap {
         let id = self.find(size)?;
         let node = self.node(id);
         let (found, whole) = (node.size, node.is_whole_slab());
-        match fit {
-            Fit::Exact if found != size => return None,
-            Fit::SlabUpTo(most) if whole && found > most => return None,
-            _ => {}
+        if (matches!(fit, Fit::Exact) && found != size) || (whole && !fit.allows_slab(found)) {
+            return None;
         }
         if whole {
             self.unused_bytes -= found;
@@ -185,9 +192,22 @@ impl Heap {
         NodeId(rest)
     }
 
-    /// Takes a block back, and returns whether its slab is now unused.
+    /// The size of a block's slab if no other block of it is handed out, and else 0.
     #[inline]
-    pub(super) fn put(&mut self, NodeId(mut id): NodeId, mut pending: Pending) -> bool {
+    pub(super) fn slab_held_only_by(&self, NodeId(id): NodeId) -> usize {
+        let node = &self.nodes[id as usize];
+        let beside = |id: u32, next: fn(&Node) -> u32| match self.nodes.get(id as usize) {
+            Some(other) => (other.free && next(other) == NONE).then_some(other.size),
+            None => Some(0),
+        };
+        let below = beside(node.below, |other| other.below);
+        let rest = below.and_then(|below| Some(below + beside(node.above, |other| other.above)?));
+        rest.map_or(0, |rest| rest + node.size)
+    }
+
+    /// Takes a block back.
+    #[inline]
+    pub(super) fn put(&mut self, NodeId(mut id): NodeId, mut pending: Pending) {
         let &mut Node { below, above, .. } = self.node(id);
         if above != NONE && self.node(above).free {
             self.unlist(above);
@@ -206,7 +226,6 @@ impl Heap {
             self.unused_bytes += size;
         }
         self.list(id);
-        whole
     }
 
     #[inline]

@@ -1,5 +1,9 @@
 //! A pool's figures and limits. Bytes are counted as reserved before the driver is asked for them,
 //! so the limit holds under any number of threads.
+//!
+//! Threads that all wrote one count of live bytes would spend most of their time on it. So bytes that
+//! come back to an arena stay granted to it as credit, and pay for its next blocks. Live bytes are
+//! those granted less all credit, so there can be no new peak until the granted bytes pass the old one.
 
 #![forbid(unsafe_code)]
 
@@ -7,16 +11,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use super::arena::{Arena, Stock};
 use crate::backend::ALIGNMENT;
+use crate::lock::Lock;
+use crate::os::Process;
 
-/// Has a cache line to itself, since every allocation writes it.
+/// The most credit that one arena holds.
+const MOST_CREDIT: usize = 16 << 20;
+
+/// Has a cache line to itself, since many allocations write it.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 struct Apart(AtomicUsize);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Ledger {
-    live: Apart,
+    process: Process,
+    granted: Apart,
+    /// The most credit that all the arenas could hold.
+    most_credit: AtomicUsize,
+    /// This lock is taken before an arena's, never after.
+    pub(super) arenas: Lock<Vec<Arc<Arena>>>,
     pub(crate) peak: AtomicUsize,
     pub(crate) reserved: AtomicUsize,
     pub(crate) limit: AtomicUsize,
@@ -27,25 +42,74 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(limit: usize, cache_limit: usize) -> Self {
-        Self { limit: limit.into(), cache_limit: cache_limit.into(), ..Self::default() }
-    }
-
-    #[inline]
-    pub(crate) fn live(&self) -> usize {
-        self.live.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn add_live(&self, bytes: usize) {
-        let live = self.live.0.fetch_add(bytes, Relaxed) + bytes;
-        if live > self.peak.load(Relaxed) {
-            self.peak.fetch_max(live, Relaxed);
+        Self {
+            process: Process::current(),
+            granted: Apart::default(),
+            most_credit: 0.into(),
+            arenas: Lock::default(),
+            peak: 0.into(),
+            reserved: 0.into(),
+            limit: limit.into(),
+            cache_limit: cache_limit.into(),
+            driver_allocations: 0.into(),
         }
     }
 
+    /// Lists an arena, and forgets those that can never be used again.
+    pub(super) fn add_arena(&self, arena: &Arc<Arena>) {
+        let mut arenas = self.arenas.lock();
+        arenas.retain(|other| {
+            let mut stock = other.lock();
+            let finished = other.is_abandoned() && stock.is_empty();
+            if finished {
+                self.remove_live(std::mem::take(&mut stock.credit));
+            }
+            !finished
+        });
+        arenas.push(Arc::clone(arena));
+        self.most_credit.store(arenas.len() * MOST_CREDIT, Relaxed);
+    }
+
+    /// It locks every arena in turn. A forked child may take no lock, so it is told an upper bound.
+    pub(crate) fn live(&self) -> usize {
+        if !self.process.is_current() {
+            return self.granted.0.load(Relaxed);
+        }
+        let arenas = self.arenas.lock();
+        let credit: usize = arenas.iter().map(|arena| arena.lock_lightly().credit).sum();
+        self.granted.0.load(Relaxed).saturating_sub(credit)
+    }
+
+    /// Counts bytes that no credit covers. The caller holds no arena's lock.
     #[inline]
-    pub(super) fn remove_live(&self, bytes: usize) {
-        self.live.0.fetch_sub(bytes, Relaxed);
+    pub(super) fn add_live(&self, bytes: usize) {
+        if self.granted.0.fetch_add(bytes, Relaxed) + bytes > self.peak.load(Relaxed) {
+            self.update_peak();
+        }
+    }
+
+    /// Calls in all credit, which leaves the live bytes.
+    fn update_peak(&self) {
+        let arenas = self.arenas.lock();
+        let granted = self.granted.0.load(Relaxed);
+        let credits = arenas.iter().map(|arena| std::mem::take(&mut arena.lock_lightly().credit));
+        let credit = credits.sum();
+        self.remove_live(credit);
+        self.peak.fetch_max(granted.saturating_sub(credit), Relaxed);
+    }
+
+    #[inline]
+    fn remove_live(&self, bytes: usize) {
+        self.granted.0.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Counts bytes that come back to `stock`: as its credit, if there is room.
+    #[inline]
+    pub(super) fn refund(&self, stock: &mut Stock, bytes: usize) {
+        match stock.credit + bytes {
+            credit @ ..=MOST_CREDIT => stock.credit = credit,
+            _ => self.remove_live(bytes),
+        }
     }
 
     /// Reserves `want` bytes, or as many as the limit allows if that is at least `need`.
@@ -64,12 +128,15 @@ impl Ledger {
         self.reserved.fetch_sub(bytes, Relaxed);
     }
 
-    /// A cheap test that is true whenever a limit is passed.
+    /// True whenever a limit is passed, and cheap unless one nearly is.
     #[inline]
     pub(super) fn may_be_over(&self) -> bool {
         let (reserved, cache_limit) = (self.reserved.load(Relaxed), self.cache_limit.load(Relaxed));
+        let least_live =
+            || self.granted.0.load(Relaxed).saturating_sub(self.most_credit.load(Relaxed));
+        let over = |live: usize| reserved - cache_limit > live;
         reserved > self.limit.load(Relaxed)
-            || (reserved > cache_limit && reserved - cache_limit > self.live())
+            || (reserved > cache_limit && over(least_live()) && over(self.live()))
     }
 }
 

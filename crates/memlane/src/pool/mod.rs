@@ -20,7 +20,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use memlane_core::Result;
 
 use crate::backend::Place;
-use crate::lock::Lock;
 use crate::order::Pending;
 pub(crate) use arena::Arena;
 use arena::Class;
@@ -54,7 +53,6 @@ pub(crate) struct Pool {
     supplier: Supplier,
     sizing: Sizing,
     pub(crate) ledger: Arc<Ledger>,
-    arenas: Lock<Vec<Arc<Arena>>>,
 }
 
 impl Pool {
@@ -63,33 +61,36 @@ impl Pool {
             sizing: Sizing::new(&supplier),
             supplier,
             ledger: Arc::new(Ledger::new(limit, cache_limit)),
-            arenas: Lock::default(),
         }
     }
 
     /// Makes an arena whose blocks are used on the timeline `home`, or on the host for 0.
     pub(crate) fn create_arena(&self, home: u64) -> Arc<Arena> {
         let arena = Arc::new(Arena::new(home));
-        let mut arenas = self.arenas.lock();
-        arenas.retain(|other| !(other.is_abandoned() && other.lock().is_empty()));
-        arenas.push(Arc::clone(&arena));
+        self.ledger.add_arena(&arena);
         arena
     }
 
     fn arenas(&self) -> Vec<Arc<Arena>> {
-        self.arenas.lock().clone()
+        self.ledger.arenas.lock().clone()
     }
 
     /// Hands out a block for `bytes`, which is not 0.
     #[inline]
     pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
         let size = self.sizing.round(bytes);
-        let found = arena.lock().take(Class::of(size), size, self.snug_fit(size));
+        let mut stock = arena.lock_lightly();
+        let found = stock.take(Class::of(size), size, self.snug_fit(size));
+        let paid = found.is_some() && stock.credit >= bytes;
+        stock.credit -= if paid { bytes } else { 0 };
+        drop(stock);
         let block = match found {
             Some(block) => block,
             None => self.refill(arena, size, bytes)?,
         };
-        self.ledger.add_live(bytes);
+        if !paid {
+            self.ledger.add_live(bytes);
+        }
         Ok(block)
     }
 
@@ -122,9 +123,10 @@ impl Pool {
             true => Pending::default(),
             false => pending,
         };
-        let arena = lease.lender.as_deref().unwrap_or(arena);
-        self.ledger.remove_live(bytes);
-        let may_empty_a_slab = arena.lock().put(lease.class, lease.node, pending);
+        let mut stock = lease.lender.as_deref().unwrap_or(arena).lock_lightly();
+        self.ledger.refund(&mut stock, bytes);
+        let may_empty_a_slab = stock.put(lease.class, lease.node, pending);
+        drop(stock);
         if may_empty_a_slab {
             self.keep_within_bounds();
         }
@@ -151,10 +153,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let arenas = std::mem::take(self.arenas.get_mut());
         if self.supplier.driver.is_forked() {
-            return std::mem::forget(arenas);
+            return std::mem::forget(Arc::clone(&self.ledger));
         }
+        let arenas = std::mem::take(&mut *self.ledger.arenas.lock());
         let (supplier, ledger) = (self.supplier.clone(), Arc::clone(&self.ledger));
         crate::threads::clean_up(Box::new(move || {
             // A slab whose work cannot be shown to have finished is leaked.

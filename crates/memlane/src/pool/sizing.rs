@@ -79,7 +79,7 @@ impl Sizing {
         let slab = match Class::of(size) {
             Class::Small => HUGE_PAGE,
             Class::Large => {
-                let each = if growing { size + (size / 8).min(LARGEST_USUAL_SLAB) } else { size };
+                let each = if growing { size + (size / 16).min(LARGEST_USUAL_SLAB) } else { size };
                 let usual = self.usual_slab(reserved).min(limit / 16);
                 // A whole number of such blocks, so that equal requests leave nothing over.
                 (each * (usual / each).max(1)).next_multiple_of(HUGE_PAGE)

@@ -1,13 +1,30 @@
 //! Safe GPU memory at the speed of the link.
-#![allow(dead_code, unused_imports, unreachable_pub)]
 
 mod addresses;
 mod backend;
 mod bytes;
+mod context;
+mod device;
+mod event;
+mod kernel;
 mod lock;
+mod memory;
 mod order;
 mod os;
 mod pool;
 mod size;
+mod stats;
+mod stream;
 mod threads;
 mod trace;
+mod transfer;
+
+pub mod prelude;
+#[cfg(feature = "unstable-testing")]
+#[doc(hidden)]
+pub mod testing;
+
+pub use memlane_core::{Error, Result};
+
+#[doc(inline)]
+pub use prelude::*;

@@ -94,23 +94,19 @@ impl Driver {
         call: Call,
         f: impl FnOnce(&dyn Backend) -> Result<R>,
     ) -> Result<R> {
-        self.admit(call)?;
-        f(self.backend()).map_err(|error| self.note(error))
-    }
-
-    #[inline]
-    fn admit(&self, call: Call) -> Result<()> {
-        match call {
-            // A wait must really wait even after a fatal error, since its caller may free memory
-            // next; and handles should still be given back.
-            Call::SynchronizeEvent | Call::SynchronizeQueue | Call::Release => {
-                self.check_process()?
-            }
-            _ => self.check()?,
-        }
+        let waits = matches!(call, Call::SynchronizeEvent | Call::SynchronizeQueue);
+        // A wait must really wait even after a fatal error, since its caller may free memory next;
+        // and handles should still be given back.
+        if waits || call == Call::Release { self.check_process() } else { self.check() }?;
         #[cfg(feature = "unstable-testing")]
-        self.hooks.observe(call)?;
-        Ok(())
+        if let Err(fault) = self.hooks.observe(call) {
+            // A wait that fails has still waited, as the backend contract says.
+            if waits {
+                f(self.backend()).map_err(|error| self.note(error))?;
+            }
+            return Err(fault);
+        }
+        f(self.backend()).map_err(|error| self.note(error))
     }
 
     /// The backend itself, for naming it to another backend or finding its type.

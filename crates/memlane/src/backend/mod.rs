@@ -33,7 +33,9 @@ use std::fmt;
 
 use memlane_core::{ContextFlags, Error, ErrorKind, Result};
 
-pub(crate) use driver::{Call, Driver};
+#[allow(unreachable_pub, reason = "public only with the test hooks")]
+pub use driver::Call;
+pub(crate) use driver::Driver;
 pub(crate) use function::{Argument, Code, Function, Geometry, HostFunction, Param, ParamKind};
 pub(crate) use handles::{Fence, Queue};
 pub(crate) use op::{Op, Pitched, TableEntry};

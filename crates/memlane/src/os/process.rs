@@ -31,3 +31,18 @@ impl Process {
         self.0 == FORKS.load(Relaxed)
     }
 }
+
+/// Whether the process has loaded a shared library. `false` where the system does not tell.
+pub(crate) fn is_library_loaded(name: &std::ffi::CStr) -> bool {
+    #[cfg(target_os = "linux")]
+    // SAFETY: with `RTLD_NOLOAD` no code is loaded or run, and the reference is given back.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        !handle.is_null() && libc::dlclose(handle) == 0
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = name;
+        false
+    }
+}

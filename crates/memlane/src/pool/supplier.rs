@@ -73,10 +73,10 @@ impl Supplier {
             }
         });
         // SAFETY: the pages stay mapped until `free` has unregistered them.
-        match self
+        let registered = self
             .driver
-            .call(Call::Register, |backend| unsafe { backend.register(pages.address(), bytes) })
-        {
+            .call(Call::Register, |backend| unsafe { backend.register(pages.address(), bytes) });
+        match registered {
             Ok(place) => {
                 pages.into_raw();
                 Ok(Some(place))

@@ -40,8 +40,8 @@ impl Task {
                 // SAFETY: the caller's promise.
                 Box::new(move || unsafe { copy_region(source, target, extent) })
             }
-            // SAFETY: the caller's promise, which covers the table and all that it names.
             Op::CopyTable { table, count, .. } => {
+                // SAFETY: the caller's promise, which covers the table and all that it names.
                 Box::new(move || unsafe { copy_table(table, count) })
             }
             Op::Launch { function, arguments, .. } => {

@@ -6,6 +6,7 @@
 mod built_in;
 mod discovery;
 mod events;
+mod foreign;
 mod image;
 mod lower;
 mod module;
@@ -28,6 +29,7 @@ use built_in::BuiltIns;
 use discovery::Limits;
 pub(crate) use discovery::devices;
 use events::{Events, event};
+pub(crate) use foreign::memory_type_at;
 use peers::Peers;
 use stream::StreamSink;
 pub(crate) use stream::stream;

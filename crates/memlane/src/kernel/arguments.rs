@@ -1,0 +1,115 @@
+//! What can be passed to a kernel.
+//!
+//! The traits' type parameter only keeps their impls apart, and is always inferred.
+
+#![forbid(unsafe_code)]
+
+use std::any::{TypeId, type_name};
+
+use bytemuck::Pod;
+
+use crate::memory::{Operand, Source, Target};
+
+/// An argument with its type erased.
+#[derive(Clone, Copy)]
+#[allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits return it")]
+pub struct Passed<'a> {
+    pub(crate) what: What<'a>,
+    /// The type of the value, or of the memory's elements.
+    pub(crate) element: (TypeId, &'static str),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum What<'a> {
+    Value(&'a [u8]),
+    Memory(Operand<'a>),
+}
+
+impl<'a> Passed<'a> {
+    #[inline]
+    pub(crate) fn new<T: 'static>(what: What<'a>) -> Self {
+        Self { what, element: (TypeId::of::<T>(), type_name::<T>()) }
+    }
+}
+
+#[allow(unreachable_pub, missing_debug_implementations, reason = "named by public traits")]
+pub(crate) mod sealed {
+    use super::Passed;
+
+    pub struct Value;
+    pub struct Read<T>(T);
+    pub struct Write<T>(T);
+
+    pub trait Argument<Kind> {
+        #[doc(hidden)]
+        fn pass(&self) -> Passed<'_>;
+    }
+
+    pub trait Arguments<Kinds> {
+        #[doc(hidden)]
+        fn pass_all(&self) -> impl AsRef<[Passed<'_>]>;
+    }
+}
+
+/// One argument of a kernel: any `Pod` value, `&memory` that it reads, or `&mut memory` that it
+/// may also write. Memory arrives as a pointer to its first element, or as null if it is empty.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed to a kernel",
+    note = "pass a `Pod` value, `&memory` to read it, or `&mut memory` to write it"
+)]
+pub trait KernelArg<Kind>: sealed::Argument<Kind> {}
+
+impl<Kind, A: sealed::Argument<Kind>> KernelArg<Kind> for A {}
+
+/// All the arguments of a kernel: a tuple of up to 24 [`KernelArg`]s. One alone is `(argument,)`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tuple of kernel arguments",
+    note = "each is a `Pod` value, `&memory` or `&mut memory`; write one alone as `(argument,)`"
+)]
+pub trait KernelArgs<Kinds>: sealed::Arguments<Kinds> {}
+
+impl<T: Pod> sealed::Argument<sealed::Value> for T {
+    #[inline]
+    fn pass(&self) -> Passed<'_> {
+        Passed::new::<T>(What::Value(bytemuck::bytes_of(self)))
+    }
+}
+
+impl<T: Pod, S: Source<T>> sealed::Argument<sealed::Read<T>> for &S {
+    #[inline]
+    fn pass(&self) -> Passed<'_> {
+        Passed::new::<T>(What::Memory(self.span().read()))
+    }
+}
+
+impl<T: Pod, D: Target<T>> sealed::Argument<sealed::Write<T>> for &mut D {
+    #[inline]
+    fn pass(&self) -> Passed<'_> {
+        Passed::new::<T>(What::Memory(self.span().write()))
+    }
+}
+
+macro_rules! tuples {
+    () => {
+        tuples!(@one);
+    };
+    ($first:ident $first_kind:ident $($name:ident $kind:ident)*) => {
+        tuples!(@one $first $first_kind $($name $kind)*);
+        tuples!($($name $kind)*);
+    };
+    (@one $($name:ident $kind:ident)*) => {
+        #[doc(hidden)]
+        impl<$($kind, $name: KernelArg<$kind>),*> KernelArgs<($($kind,)*)> for ($($name,)*) {}
+
+        impl<$($kind, $name: KernelArg<$kind>),*> sealed::Arguments<($($kind,)*)> for ($($name,)*) {
+            #[inline]
+            #[allow(non_snake_case, reason = "each value is named after its type")]
+            fn pass_all(&self) -> impl AsRef<[Passed<'_>]> {
+                let ($($name,)*) = self;
+                [$($name.pass()),*]
+            }
+        }
+    };
+}
+
+tuples!(A KA B KB C KC D KD E KE F KF G KG H KH I KI J KJ K KK L KL M KM N KN O KO P KP Q KQ R KR S KS T KT U KU V KV W KW X KX);

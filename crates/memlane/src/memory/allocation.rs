@@ -1,0 +1,144 @@
+//! A block of memory, the unfinished work on it, and what must be given back when it ends.
+
+#![forbid(unsafe_code)]
+
+use std::mem;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, Result};
+
+use super::mirror::Mirror;
+use crate::backend::{ALIGNMENT, Place, Space};
+use crate::bytes::size_of_slice;
+use crate::order::Tracker;
+use crate::pool::{Block, Lease};
+use crate::stream::{Owner, Stream};
+use crate::threads;
+use crate::trace::trace;
+
+pub(crate) struct Allocation {
+    pub(crate) place: Place,
+    pub(crate) bytes: usize,
+    pub(crate) tracker: Tracker,
+    /// The stream that it was made on, which keeps the context alive.
+    pub(crate) home: Stream,
+    backing: Backing,
+    /// Whether the bytes are only lent to us, so that no work on them may outlast its call.
+    pub(crate) borrowed: bool,
+    pub(crate) limits: Limits,
+    /// The host's copy, if this is the device's copy of managed memory.
+    pub(super) mirror: Option<Box<Mirror>>,
+}
+
+/// Where the bytes came from.
+pub(crate) enum Backing {
+    Nothing,
+    DevicePool(Lease),
+    PinnedPool(Lease),
+    /// Dropped once all work has finished, or leaked if that cannot be shown.
+    Owned(Owner),
+}
+
+/// What kernels and the host may do with an allocation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Limits {
+    pub(crate) kernel: KernelAccess,
+    pub(crate) host: HostAccess,
+}
+
+impl Allocation {
+    #[inline]
+    pub(crate) fn new(home: &Stream, place: Place, bytes: usize, backing: Backing) -> Self {
+        Self {
+            place,
+            bytes,
+            tracker: Tracker::default(),
+            home: home.clone(),
+            backing,
+            borrowed: false,
+            limits: Limits::default(),
+            mirror: None,
+        }
+    }
+
+    pub(crate) fn empty(home: &Stream, space: Space) -> Self {
+        Self::new(home, Place::nowhere(space), 0, Backing::Nothing)
+    }
+
+    /// The bytes in a new allocation of `len` values, if one can be made at all.
+    #[inline]
+    pub(crate) fn size_for<T>(home: &Stream, len: usize) -> Result<usize> {
+        home.shared().driver.check()?;
+        if align_of::<T>() > ALIGNMENT {
+            let message = format!(
+                "elements may need an alignment of at most {ALIGNMENT} bytes, not {}",
+                align_of::<T>()
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        size_of_slice::<T>(len)
+    }
+
+    /// Device memory from the pool, which holds whatever it held.
+    #[inline]
+    pub(crate) fn on_device(home: &Stream, bytes: usize) -> Result<Self> {
+        if bytes == 0 {
+            return Ok(Self::empty(home, Space::Device));
+        }
+        Ok(Self::of_block(home, home.shared().memory.allocate(home.arena(), bytes)?, bytes))
+    }
+
+    /// Pinned memory from the pool, and whether it is known to hold zeros.
+    pub(crate) fn pinned(home: &Stream, bytes: usize) -> Result<(Self, bool)> {
+        if bytes == 0 {
+            return Ok((Self::empty(home, Space::Pinned), true));
+        }
+        let shared = home.shared();
+        let block = shared.pinned.allocate(&shared.pinned_arena, bytes)?;
+        let zeroed = block.zeroed;
+        Ok((Self::of_block(home, block, bytes), zeroed))
+    }
+
+    /// Takes over a block that `home`'s pool handed out for `bytes`.
+    #[inline]
+    pub(crate) fn of_block(home: &Stream, mut block: Block, bytes: usize) -> Self {
+        trace!(bytes, space = ?block.place.space, "allocation");
+        let backing = match block.place.space {
+            Space::Pinned => Backing::PinnedPool(block.lease),
+            _ => Backing::DevicePool(block.lease),
+        };
+        let mut allocation = Self::new(home, block.place, bytes, backing);
+        allocation.tracker.inherit(&mut block.pending, bytes);
+        allocation
+    }
+}
+
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        let backing = mem::replace(&mut self.backing, Backing::Nothing);
+        let shared = self.home.shared();
+        if shared.driver.is_forked() {
+            return mem::forget((backing, self.mirror.take()));
+        }
+        trace!(bytes = self.bytes, space = ?self.place.space, "release");
+        let pending = self.tracker.take();
+        match backing {
+            Backing::Nothing => {}
+            Backing::DevicePool(lease) => {
+                shared.memory.release(self.home.arena(), &lease, self.bytes, pending)
+            }
+            Backing::PinnedPool(lease) => {
+                shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, pending)
+            }
+            Backing::Owned(owner) => threads::clean_up(Box::new(move || match pending.wait() {
+                Ok(()) => drop(owner),
+                Err(_) => mem::forget(owner),
+            })),
+        }
+    }
+}
+
+// The owner is never looked at, and no user code runs while the rest is half changed.
+impl UnwindSafe for Allocation {}
+impl RefUnwindSafe for Allocation {}

@@ -1,0 +1,91 @@
+//! Device memory from the pool.
+
+use bytemuck::Pod;
+use memlane_core::Result;
+
+use super::linear::{source, target};
+use super::{Allocation, Part, or_panic};
+use crate::stream::Stream;
+
+/// Memory on the device that the host cannot read: the everyday kind.
+///
+/// It comes from a pool, so making and dropping one is cheap and never waits for the device. A new
+/// buffer is aligned to 256 bytes. Wherever a function takes `on`, give it a `&Context` or a
+/// `&Stream`.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Context::new()?;
+/// let mut buffer = DeviceBuffer::from_slice(&ctx, &[1.0_f32, 2.0, 3.0])?;
+/// let tail = buffer.split_off(1);
+/// assert_eq!(buffer.to_vec()?, [1.0]);
+/// assert_eq!(tail.to_vec()?, [2.0, 3.0]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+#[doc(alias = "cudaMalloc", alias = "cuMemAlloc", alias = "CudaSlice", alias = "clCreateBuffer")]
+pub struct DeviceBuffer<T> {
+    pub(crate) part: Part<T>,
+}
+
+source!(DeviceBuffer<T>, |buffer| buffer.part.span(), buffer.part.len);
+target!(DeviceBuffer<T>);
+
+impl<T: Pod> DeviceBuffer<T> {
+    /// Makes `len` zeros.
+    ///
+    /// # Panics
+    /// Where [`Self::try_zeros`] fails.
+    #[track_caller]
+    pub fn zeros(on: &impl AsRef<Stream>, len: usize) -> Self {
+        or_panic(Self::try_zeros(on, len))
+    }
+
+    /// Makes `len` zeros.
+    ///
+    /// # Errors
+    /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
+    pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        // SAFETY: the buffer is new and of this stream, and is filled before anyone else has it.
+        unsafe {
+            let buffer = Self::uninit(on, len)?;
+            on.as_ref().fill_span(buffer.part.span(), &[0])?;
+            Ok(buffer)
+        }
+    }
+
+    /// Makes `len` elements without setting them, which starts no work on the device.
+    ///
+    /// # Errors
+    /// As for [`Self::try_zeros`].
+    ///
+    /// # Safety
+    /// No element may be read before it is written. Until then it may hold an earlier buffer's data.
+    #[inline]
+    pub unsafe fn uninit(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let stream = on.as_ref();
+        let bytes = Allocation::size_for::<T>(stream, len)?;
+        Ok(Self { part: Part::new(Allocation::on_device(stream, bytes)?, len) })
+    }
+
+    /// Keeps the elements before `at`, and returns the rest as a buffer of its own, with no copy.
+    /// The memory returns to the pool once both are dropped.
+    ///
+    /// # Panics
+    /// If `at` is past the end.
+    #[track_caller]
+    #[must_use = "the rest is dropped, which frees nothing yet"]
+    pub fn split_off(&mut self, at: usize) -> Self {
+        assert!(at <= self.len(), "cannot split {} elements at {at}", self.len());
+        Self { part: self.part.split_off(at) }
+    }
+
+    /// Turns the buffer into one of another element type, with no copy.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless the bytes are a whole number of `U`, and aligned for it. The buffer
+    /// is then dropped; `buffer.view(..).cast()` makes the same test and keeps it.
+    pub fn cast<U: Pod>(self) -> Result<DeviceBuffer<U>> {
+        Ok(DeviceBuffer { part: self.part.cast()? })
+    }
+}

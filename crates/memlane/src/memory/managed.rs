@@ -1,0 +1,178 @@
+//! Memory that both host and device use.
+//!
+//! The driver accepts more managed memory than the device holds, and can then hang. So the bytes are
+//! counted over the whole process, and never pass what the device has free.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use memlane_core::{Error, ErrorKind, MemoryType, Result};
+
+use super::linear::{continuous, source, target};
+use super::mirror::Mirror;
+use super::{Allocation, Backing, PageLockedMemory, Part, or_panic};
+use crate::addresses::{self, Layer};
+use crate::backend::{BackendKind, Call, Driver, Place, Space};
+use crate::device::Device;
+use crate::lock::Lock;
+use crate::size::Bytes;
+use crate::stream::Stream;
+
+/// The managed bytes on each device.
+static PROMISED: Lock<Vec<(Device, usize)>> = Lock::new(Vec::new());
+
+/// Managed memory: kernels use it as device memory, and the host as a slice.
+///
+/// On CUDA the driver moves pages as they are touched. On OpenCL, and on cards without concurrent
+/// managed access, it is a host copy and a device copy, and each is refreshed whole when the other
+/// is newer. It is not pooled, so dropping it waits for the work on it.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Context::new()?;
+/// let mut memory = DeviceMemory::<i32>::zeros(&ctx, 3);
+/// memory[0] = 5;
+/// ctx.stream().fill(&mut memory.view_mut(1..), 7)?;
+/// assert_eq!(memory.as_slice(), [5, 7, 7]);
+/// assert_eq!(memory.as_slice().memory_type(), MemoryType::Device);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+#[doc(alias = "cudaMallocManaged", alias = "cuMemAllocManaged", alias = "unified")]
+pub struct DeviceMemory<T> {
+    pub(crate) part: Part<T>,
+}
+
+source!(DeviceMemory<T>, |memory| memory.part.span(), memory.part.len);
+target!(DeviceMemory<T>);
+continuous!(DeviceMemory<T>);
+
+impl<T: Pod> DeviceMemory<T> {
+    /// Makes `len` zeros.
+    ///
+    /// # Panics
+    /// Where [`Self::try_zeros`] fails.
+    #[track_caller]
+    pub fn zeros(on: &impl AsRef<Stream>, len: usize) -> Self {
+        or_panic(Self::try_zeros(on, len))
+    }
+
+    /// Makes `len` zeros.
+    ///
+    /// # Errors
+    /// `SizeOverflow`, or `OutOfMemory`, which includes the case that the process's managed memory
+    /// would be more than the device has free.
+    pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let stream = on.as_ref();
+        let driver = &stream.shared().driver;
+        let bytes = Allocation::size_for::<T>(stream, len)?;
+        let allocation = match bytes {
+            0 => Allocation::empty(stream, Space::Managed),
+            _ if is_mirrored(driver) => mirrored(stream, bytes)?,
+            _ => managed(stream, bytes)?,
+        };
+        let part = Part::new(allocation, len);
+        // A mirror starts as zeros, and so do the CPU backend's new pages.
+        if part.allocation.mirror.is_none() && driver.capabilities.kind != BackendKind::Cpu {
+            // SAFETY: the memory is new, and of this stream.
+            unsafe { stream.fill_span(part.span(), &[0]) }?;
+        }
+        Ok(Self { part })
+    }
+}
+
+fn is_mirrored(driver: &Driver) -> bool {
+    #[cfg(feature = "unstable-testing")]
+    if driver.hooks.force_mirrors.load(std::sync::atomic::Ordering::Relaxed) {
+        return true;
+    }
+    !driver.capabilities.concurrent_managed
+}
+
+fn mirrored(stream: &Stream, bytes: usize) -> Result<Allocation> {
+    let mut device = Allocation::on_device(stream, bytes)?;
+    let host = PageLockedMemory::<u8>::try_zeros(stream, bytes)?;
+    device.mirror = Some(Box::new(Mirror::new(host.part.allocation)));
+    Ok(device)
+}
+
+fn managed(stream: &Stream, bytes: usize) -> Result<Allocation> {
+    let shared = stream.shared();
+    let mut refusal = None;
+    let made = shared.memory.charge(bytes, &mut || {
+        let promise =
+            Promise::new(stream, bytes).inspect_err(|error| refusal = Some(error.clone()))?;
+        refusal = None;
+        let place = shared
+            .driver
+            .call(Call::Allocate, |backend| backend.allocate(Space::Managed, bytes))?;
+        addresses::insert(Layer::Block, place.host..place.host + bytes, MemoryType::Device);
+        Ok(ManagedBlock { driver: Arc::clone(&shared.driver), place, promise })
+    });
+    let (block, charge) = made.map_err(|error| match refusal {
+        Some(refusal) if refusal.kind() == ErrorKind::OutOfMemory => {
+            error.context(refusal.to_string())
+        }
+        _ => error,
+    })?;
+    Ok(Allocation::new(stream, block.place, bytes, Backing::Owned(Box::new((block, charge)))))
+}
+
+/// Managed bytes that are counted in [`PROMISED`].
+struct Promise {
+    device: Device,
+    bytes: usize,
+}
+
+impl Promise {
+    fn new(stream: &Stream, bytes: usize) -> Result<Self> {
+        let shared = stream.shared();
+        let told = shared.driver.call(Call::Query, |backend| backend.free_memory())?;
+        let free = told.unwrap_or(shared.driver.capabilities.total_memory);
+        let mut table = PROMISED.lock();
+        let index =
+            table.iter().position(|(device, _)| *device == shared.device).unwrap_or_else(|| {
+                table.push((shared.device.clone(), 0));
+                table.len() - 1
+            });
+        let promised = &mut table[index].1;
+        if bytes > free.saturating_sub(*promised) {
+            let message = format!(
+                "managed memory would oversubscribe {}, which has {} free and {} promised",
+                shared.device,
+                Bytes(free),
+                Bytes(*promised),
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        *promised += bytes;
+        Ok(Self { device: shared.device.clone(), bytes })
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        if let Some((_, promised)) =
+            PROMISED.lock().iter_mut().find(|(device, _)| *device == self.device)
+        {
+            *promised -= self.bytes;
+        }
+    }
+}
+
+/// Dropped only once all work on it has finished.
+struct ManagedBlock {
+    driver: Arc<Driver>,
+    place: Place,
+    promise: Promise,
+}
+
+impl Drop for ManagedBlock {
+    fn drop(&mut self) {
+        addresses::remove(Layer::Block, self.place.host);
+        // SAFETY: the backend made the block, and its allocation has waited. A failure leaks it.
+        let _ = self
+            .driver
+            .call(Call::Release, |backend| unsafe { backend.free(self.place, self.promise.bytes) });
+    }
+}

@@ -1,0 +1,96 @@
+//! Managed memory where the driver has none to share: a host copy beside the device's.
+//!
+//! Each copy is refreshed whole when it is needed and the other is newer. Only a mutable borrow
+//! makes a copy stale, so a refresh never writes under a live slice. The lock is held to start a
+//! refresh, never to wait for one.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use memlane_core::{MemoryType, Result};
+
+use super::Allocation;
+use crate::addresses::{self, Layer};
+use crate::backend::{Op, Place};
+use crate::lock::Lock;
+use crate::order::{Access, submit};
+use crate::stream::Stream;
+
+const HOST: u8 = 1;
+const DEVICE: u8 = 2;
+
+pub(super) struct Mirror {
+    host: Arc<Allocation>,
+    /// The copies that are up to date, or will be once their listed work has run.
+    current: AtomicU8,
+    refreshing: Lock<()>,
+}
+
+impl Mirror {
+    /// `host` is pinned memory of the device copy's size, which is not 0, and holds the contents.
+    pub(super) fn new(host: Arc<Allocation>) -> Self {
+        let start = host.place.host_ptr().addr();
+        addresses::insert(Layer::Mirror, start..start + host.bytes, MemoryType::Device);
+        Self { host, current: AtomicU8::new(HOST), refreshing: Lock::default() }
+    }
+
+    /// Readies the device's copy for work on `stream`.
+    pub(super) fn for_device(
+        &self,
+        device: &Allocation,
+        stream: &Stream,
+        write: bool,
+    ) -> Result<()> {
+        self.bring_up(DEVICE, &self.host, device, stream)?;
+        if write {
+            self.current.store(DEVICE, Release);
+        }
+        Ok(())
+    }
+
+    /// Readies the host's copy and waits for it.
+    pub(super) fn for_host(&self, device: &Allocation, write: bool) -> Result<Place> {
+        self.bring_up(HOST, device, &self.host, device.home.or_own())?;
+        self.host.tracker.wait(0..self.host.bytes, write)?;
+        if write {
+            self.current.store(HOST, Release);
+        }
+        Ok(self.host.place)
+    }
+
+    fn bring_up(
+        &self,
+        copy: u8,
+        source: &Allocation,
+        target: &Allocation,
+        stream: &Stream,
+    ) -> Result<()> {
+        let is_current = || self.current.load(Acquire) & copy != 0;
+        if is_current() {
+            return Ok(());
+        }
+        let _refreshing = self.refreshing.lock();
+        if is_current() {
+            return Ok(());
+        }
+        let bytes = source.bytes;
+        let accesses = [(source, false), (target, true)].map(|(side, write)| Access {
+            tracker: &side.tracker,
+            range: 0..bytes,
+            write,
+        });
+        let op = Op::Copy { source: source.place, target: target.place, bytes };
+        // SAFETY: the two copies are apart and equally long, and `submit` orders and lists the uses.
+        submit(&stream.timeline(), &accesses, &mut |queue| unsafe { queue.enqueue(&op) })?;
+        stream.shared().count_moved(copy == DEVICE, copy == HOST, bytes);
+        self.current.fetch_or(copy, Release);
+        Ok(())
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        addresses::remove(Layer::Mirror, self.host.place.host_ptr().addr());
+    }
+}

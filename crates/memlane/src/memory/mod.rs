@@ -1,0 +1,37 @@
+//! The kinds of memory, and views of them.
+//!
+//! Each is a range of an [`Allocation`], which carries the unfinished work on it. Every safe
+//! constructor gives zeros or the caller's data.
+
+mod allocation;
+mod buffer;
+mod host;
+mod linear;
+mod managed;
+mod mirror;
+mod page_locked;
+mod registered;
+mod run;
+mod span;
+mod traits;
+mod view;
+
+pub(crate) use allocation::{Allocation, Backing};
+pub use buffer::DeviceBuffer;
+pub use managed::DeviceMemory;
+pub use page_locked::PageLockedMemory;
+pub use registered::RegisteredMemory;
+pub(crate) use run::Operand;
+pub(crate) use span::{Part, Span};
+pub(crate) use traits::sealed;
+pub use traits::{Continuous, Memory, Source, Target};
+pub use view::{View, ViewMut};
+
+/// The outcome of a call that has a `try_` form and panics as `Vec` does.
+#[track_caller]
+fn or_panic<T>(outcome: memlane_core::Result<T>) -> T {
+    match outcome {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}

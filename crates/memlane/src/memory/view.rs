@@ -1,0 +1,133 @@
+//! Borrowed ranges of linear memory. A view holds no state, so forgetting one changes nothing.
+
+#![forbid(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+
+use bytemuck::Pod;
+use memlane_core::Result;
+
+use super::linear::{source, target};
+use super::{Source, Span};
+
+/// A range of a memory object that streams may read.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Context::new()?;
+/// let buffer = DeviceBuffer::from_slice(&ctx, &[10, 11, 12, 13])?;
+/// assert_eq!(buffer.view(1..3).to_vec()?, [11, 12]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+///
+/// It cannot outlive its memory:
+///
+/// ```compile_fail,E0505
+/// # use memlane::prelude::*;
+/// # let ctx = Context::new().unwrap();
+/// let buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
+/// let view = buffer.view(..);
+/// drop(buffer);
+/// view.to_vec().unwrap();
+/// ```
+#[derive(Clone, Copy)]
+pub struct View<'a, T> {
+    span: Span<'a>,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A range of a memory object that streams may read and write.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Context::new()?;
+/// let other = ctx.create_stream()?;
+/// let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 4);
+/// let (mut low, mut high) = buffer.split_at_mut(1);
+/// ctx.stream().fill(&mut low, 1)?;
+/// other.fill(&mut high, 2)?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 2, 2]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+///
+/// Nothing else can use its memory meanwhile, so a copy's two sides never overlap:
+///
+/// ```compile_fail,E0502
+/// # use memlane::prelude::*;
+/// # let ctx = Context::new().unwrap();
+/// let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
+/// ctx.stream().copy(&buffer.view(0..4), &mut buffer.view_mut(2..6)).unwrap();
+/// ```
+pub struct ViewMut<'a, T>(View<'a, T>);
+
+source!(View<'_, T>, |view| view.span, view.len);
+source!(ViewMut<'_, T>, |view| view.0.span, view.0.len);
+target!(ViewMut<'_, T>);
+
+impl<'a, T: Pod> View<'a, T> {
+    #[inline]
+    pub(crate) fn of(source: &'a (impl Source<T> + ?Sized)) -> Self {
+        Self { span: source.span(), len: source.len(), element: PhantomData }
+    }
+
+    /// Narrows the view to `range`.
+    ///
+    /// # Panics
+    /// If the range is out of bounds, as for a slice.
+    #[track_caller]
+    #[inline]
+    pub fn view(&self, range: impl RangeBounds<usize>) -> Self {
+        let range = resolve(range.start_bound().cloned(), range.end_bound().cloned(), self.len);
+        let span = self.span.part(range.start * size_of::<T>()..range.end * size_of::<T>());
+        Self { span, len: range.len(), element: PhantomData }
+    }
+
+    /// Cuts the view into views of `chunk_len` elements each; the last may be shorter.
+    ///
+    /// # Panics
+    /// If `chunk_len` is 0.
+    #[track_caller]
+    pub fn chunk_views(&self, chunk_len: usize) -> Vec<Self> {
+        assert!(chunk_len > 0, "the chunk length must not be 0");
+        let chunk = |start: usize| self.view(start..start + chunk_len.min(self.len - start));
+        (0..self.len).step_by(chunk_len).map(chunk).collect()
+    }
+
+    /// Views the same bytes as elements of another type.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless the bytes are a whole number of `U`, and aligned for it.
+    pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
+        Ok(View { span: self.span, len: self.span.len_as::<U>()?, element: PhantomData })
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// The caller holds the only borrow of the view's elements for `'a`.
+    #[inline]
+    pub(super) fn assume_unique(view: View<'a, T>) -> Self {
+        Self(view)
+    }
+
+    /// Views the same bytes as elements of another type.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless the bytes are a whole number of `U`, and aligned for it.
+    pub fn cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
+        self.0.cast().map(ViewMut)
+    }
+}
+
+#[track_caller]
+#[inline]
+fn resolve(start: Bound<usize>, end: Bound<usize>, len: usize) -> Range<usize> {
+    // A slice of no bytes has the same bounds checks and messages as any other.
+    let units: &[()] = &[(); usize::MAX];
+    let units = &units[..len];
+    let end_index = units[(Bound::Unbounded, end)].len();
+    end_index - units[(start, end)].len()..end_index
+}

@@ -1,0 +1,229 @@
+//! Copies of many scattered blocks.
+//!
+//! A call to the driver costs as much as moving 100 KiB, so short runs go in a table that one kernel
+//! works through. Long runs go to the copy engines, which take no cores from other kernels.
+
+mod runs;
+
+use std::ptr;
+
+use bytemuck::Pod;
+use memlane_core::Result;
+
+use super::copy::Route;
+use super::plan::LEAST_PIECE;
+use crate::backend::{Op, Space, TableEntry};
+use crate::memory::{Operand, Source, Span, Target};
+use crate::stream::Stream;
+use runs::{Run, invalid};
+
+/// Runs of at least this many bytes go to the copy engines.
+const LEAST_FOR_ENGINES: usize = 2 << 20;
+/// So do all the runs, if there are no more than this.
+const FEW: usize = 3;
+/// The entries of one table, which fits in the smallest slot.
+const TABLE_ENTRIES: usize = LEAST_PIECE / size_of::<TableEntry>();
+
+/// A source and its target.
+type Pair<'a> = (Span<'a>, Span<'a>);
+
+impl Stream {
+    /// Copies blocks of `block_len` elements, as `table` pairs them: `(source block, target block)`.
+    /// It returns without waiting.
+    ///
+    /// The two sides may be any kinds of memory, and differ in length. Thousands of small blocks
+    /// move at nearly the speed of one large copy.
+    ///
+    /// ```
+    /// # use memlane::prelude::*;
+    /// # let ctx = Context::new()?;
+    /// let cache = DeviceBuffer::from_slice(&ctx, &[0, 0, 1, 1, 2, 2, 3, 3])?;
+    /// let mut host = PageLockedMemory::<i32>::zeros(&ctx, 4);
+    /// ctx.stream().copy_blocks(&cache, &mut host, 2, &[(3, 0), (1, 1)])?;
+    /// assert_eq!(host[..], [3, 3, 1, 1]);
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument`, before anything moves, if `block_len` is 0, a block is not wholly inside
+    /// its side, a target block is named twice, or a side is on another backend.
+    #[doc(alias = "cuMemcpyBatchAsync", alias = "swap_blocks", alias = "gather", alias = "scatter")]
+    pub fn copy_blocks<T: Pod>(
+        &self,
+        source: &impl Source<T>,
+        target: &mut impl Target<T>,
+        block_len: usize,
+        table: &[(usize, usize)],
+    ) -> Result<()> {
+        self.copy_blocks_batch([(source, target)], block_len, table)
+    }
+
+    /// Does [`copy_blocks`](Self::copy_blocks) with one table for many pairs of source and target,
+    /// such as the layers of a key-value cache, as one job.
+    ///
+    /// ```
+    /// # use memlane::prelude::*;
+    /// # let ctx = Context::new()?;
+    /// let layers = [[0, 1, 2], [10, 11, 12]].map(|layer| DeviceBuffer::from_slice(&ctx, &layer).unwrap());
+    /// let mut host = PageLockedMemory::<i32>::zeros(&ctx, 4);
+    /// let mut host_layers = host.chunk_views_mut(2);
+    /// ctx.stream().copy_blocks_batch(layers.iter().zip(&mut host_layers), 1, &[(2, 0), (0, 1)])?;
+    /// assert_eq!(host[..], [2, 0, 12, 10]);
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `copy_blocks`. Nothing moves unless the table suits every pair.
+    pub fn copy_blocks_batch<'a, T: Pod, S: Source<T> + 'a, D: Target<T> + 'a>(
+        &self,
+        pairs: impl IntoIterator<Item = (&'a S, &'a mut D)>,
+        block_len: usize,
+        table: &[(usize, usize)],
+    ) -> Result<()> {
+        if block_len == 0 {
+            return Err(invalid("the block length must not be 0".to_owned()));
+        }
+        let (mut sources, mut targets) = (usize::MAX, usize::MAX);
+        let spans = |(source, target): (&'a S, &'a mut D)| {
+            (sources, targets) = (sources.min(source.len()), targets.min(target.len()));
+            (source.span(), D::span(target))
+        };
+        let pairs: Vec<Pair<'_>> = pairs.into_iter().map(spans).collect();
+        let runs = runs::runs(table, sources / block_len, targets / block_len)?;
+        // SAFETY: every run lies inside every pair, no target block is in two, and the targets are
+        // borrowed mutably. The product saturates only if there are no runs or no pairs.
+        unsafe { self.copy_runs(&pairs, &runs, block_len.saturating_mul(size_of::<T>())) }
+    }
+
+    /// # Safety
+    /// The runs, in blocks of `block` bytes, lie inside each pair and do not overlap in a target.
+    /// The targets are borrowed mutably.
+    unsafe fn copy_runs(&self, pairs: &[Pair<'_>], runs: &[Run], block: usize) -> Result<()> {
+        let shared = self.shared();
+        shared.driver.check()?;
+        let routes: Vec<Route> = pairs
+            .iter()
+            .map(|&(source, target)| self.route(source, target))
+            .collect::<Result<_>>()?;
+        if block == 0 || runs.is_empty() || pairs.is_empty() {
+            return Ok(());
+        }
+        let is_linear = |span: Span<'_>| {
+            matches!(span.place().space, Space::Device | Space::Managed | Space::Pinned)
+        };
+        let has_tables = shared.driver.capabilities.addresses
+            && runs.len() * pairs.len() > FEW
+            && pairs.iter().all(|&(source, target)| is_linear(source) && is_linear(target));
+        let (short, long): (Vec<Run>, Vec<Run>) =
+            runs.iter().partition(|run| has_tables && run.blocks * block < LEAST_FOR_ENGINES);
+        let mut table = Table { stream: self, entries: Vec::new(), operands: Vec::new() };
+        let bytes = runs.iter().map(|run| run.blocks).sum::<usize>() * block;
+        for (&(source, target), route) in pairs.iter().zip(routes) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                table.add((source, target), &short, block)?;
+                self.copy_singly((source, target), route, &long, block)?;
+            }
+            shared.count_moved(source.is_on_host(), target.is_on_host(), bytes);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { table.flush() }
+    }
+
+    /// # Safety
+    /// As for [`Self::copy_runs`].
+    unsafe fn copy_singly(
+        &self,
+        (source, target): Pair<'_>,
+        route: Route,
+        runs: &[Run],
+        block: usize,
+    ) -> Result<()> {
+        let mut copies =
+            runs.iter().map(|run| (run.source * block, run.target * block, run.blocks * block));
+        if runs.is_empty() {
+            return Ok(());
+        }
+        if route == Route::Host {
+            let (from, to) = (source.host_ptr(false)?, target.host_ptr(true)?);
+            // SAFETY: the caller's promise, and `host_ptr` has waited for the device.
+            copies.for_each(|(at, onto, bytes)| unsafe {
+                ptr::copy_nonoverlapping(from.add(at), to.add(onto), bytes)
+            });
+            return Ok(());
+        }
+        self.run(&[source.read(), target.write()], None, &mut |queue| {
+            // SAFETY: the caller's promise, and `run` orders the ops and keeps their memory alive.
+            copies.try_for_each(|(at, onto, bytes)| unsafe {
+                queue.enqueue(&Op::Copy {
+                    source: source.place().at(at),
+                    target: target.place().at(onto),
+                    bytes,
+                })
+            })
+        })
+    }
+}
+
+/// Entries that have yet to be submitted, and the memory that they name.
+struct Table<'a> {
+    stream: &'a Stream,
+    entries: Vec<TableEntry>,
+    operands: Vec<Operand<'a>>,
+}
+
+impl<'a> Table<'a> {
+    /// # Safety
+    /// As for [`Stream::copy_runs`].
+    unsafe fn add(&mut self, (source, target): Pair<'a>, runs: &[Run], block: usize) -> Result<()> {
+        let (from, to) = (source.place().address(), target.place().address());
+        let mut listed = false;
+        self.entries.reserve(runs.len().min(TABLE_ENTRIES));
+        for run in runs {
+            let bytes = run.blocks * block;
+            for at in (0..bytes).step_by(TableEntry::MAX_BYTES) {
+                if self.entries.len() == TABLE_ENTRIES {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.flush() }?;
+                    listed = false;
+                }
+                if !std::mem::replace(&mut listed, true) {
+                    self.operands.extend([source.read(), target.write()]);
+                }
+                self.entries.push(TableEntry {
+                    source: (from + run.source * block + at) as u64,
+                    target: (to + run.target * block + at) as u64,
+                    bytes: (bytes - at).min(TableEntry::MAX_BYTES) as u64,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The entries came from [`Self::add`], whose borrows still last.
+    unsafe fn flush(&mut self) -> Result<()> {
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+        let (timeline, count) = (self.stream.timeline(), self.entries.len());
+        let mut slot =
+            self.stream.shared().slots.take(&timeline, size_of_val(&self.entries[..]))?;
+        // SAFETY: the slot is page-aligned, and large enough.
+        unsafe {
+            ptr::copy_nonoverlapping(
+                self.entries.as_ptr(),
+                slot.bytes()?.as_mut_ptr().cast(),
+                count,
+            )
+        };
+        let over_link = self.operands.iter().any(|operand| operand.span.is_on_host());
+        // SAFETY: the entries name only the operands, and the slot is kept until the op has run.
+        slot.submit(&timeline, false, &mut |table| unsafe {
+            self.stream.run_op(&self.operands, &Op::CopyTable { table, count, over_link })
+        })?;
+        self.entries.clear();
+        self.operands.clear();
+        Ok(())
+    }
+}

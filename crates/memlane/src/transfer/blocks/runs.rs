@@ -1,0 +1,79 @@
+//! Checks a table of blocks, and merges neighbours into runs.
+
+#![forbid(unsafe_code)]
+
+use memlane_core::{Error, ErrorKind, Result};
+
+/// Blocks that follow each other on both sides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Run {
+    pub(super) source: usize,
+    pub(super) target: usize,
+    pub(super) blocks: usize,
+}
+
+/// The runs of a table, where the sides hold `sources` and `targets` whole blocks.
+pub(super) fn runs(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<Vec<Run>> {
+    let mut runs: Vec<Run> = Vec::with_capacity(table.len());
+    let mut highest = 0;
+    for (entry, &(source, target)) in table.iter().enumerate() {
+        for (side, block, blocks) in [("source", source, sources), ("target", target, targets)] {
+            if block >= blocks {
+                return Err(invalid(format!(
+                    "entry {entry} names {side} block {block}, but the {side} has {blocks} whole blocks"
+                )));
+            }
+        }
+        highest = highest.max(target);
+        match runs.last_mut() {
+            Some(run) if run.source + run.blocks == source && run.target + run.blocks == target => {
+                run.blocks += 1
+            }
+            _ => runs.push(Run { source, target, blocks: 1 }),
+        }
+    }
+    match repeated_target(table, highest) {
+        Some(block) => Err(invalid(format!("target block {block} is named more than once"))),
+        None => Ok(runs),
+    }
+}
+
+fn repeated_target(table: &[(usize, usize)], highest: usize) -> Option<usize> {
+    let mut targets = table.iter().map(|&(_, target)| target);
+    // A bitmap is quicker than sorting, unless it would be far larger than the table.
+    if highest / 64 <= 16 * table.len() {
+        let mut seen = vec![0_u64; highest / 64 + 1];
+        return targets.find(|target| {
+            let (word, bit) = (&mut seen[target / 64], 1 << (target % 64));
+            std::mem::replace(word, *word | bit) & bit != 0
+        });
+    }
+    let mut sorted: Vec<usize> = targets.collect();
+    sorted.sort_unstable();
+    sorted.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0])
+}
+
+#[cold]
+pub(super) fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_blocks_that_follow_on_both_sides_merge() {
+        let run = |source, target, blocks| Run { source, target, blocks };
+        let merged = runs(&[(0, 4), (1, 5), (2, 7), (2, 8), (3, 9)], 4, 10).unwrap();
+        assert_eq!(merged, [run(0, 4, 2), run(2, 7, 1), run(2, 8, 2)]);
+    }
+
+    #[test]
+    fn a_repeated_target_is_found_in_a_dense_and_in_a_sparse_table() {
+        for block in [3, usize::MAX - 1] {
+            let error = runs(&[(0, block), (1, 0), (2, block)], 3, usize::MAX).unwrap_err();
+            assert_eq!(error.to_string(), format!("target block {block} is named more than once"));
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Loading files into device memory, and saving it.
+//!
+//! Workers read straight into their slots. Nothing is mapped, so a file that shrinks is an error
+//! and never a signal, and a load that fails gives no buffer.
+
+mod layout;
+mod ranges;
+mod save;
+mod source;
+
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+use memlane_core::{Error, Result};
+
+use crate::memory::{DeviceBuffer, Target};
+use crate::stream::Stream;
+use source::{Input, cannot_read};
+
+/// A file that claims no more than this is read to its end, as a pipe is. Those that the system
+/// makes up as they are read claim no size, or one page.
+const MOST_UNTRUSTED: u64 = 64 << 10;
+/// The bytes of a pipe that are held on the host at once.
+const PIPE_CHUNK: u64 = 8 << 20;
+
+/// A range of a file's bytes.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let header = FileRange::new("weights.bin", 0..64);
+/// assert_eq!(header.range(), 0..64);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FileRange {
+    path: PathBuf,
+    range: Range<u64>,
+}
+
+impl FileRange {
+    /// The bytes at `range` in the file at `path`. Nothing is checked until it is loaded.
+    pub fn new(path: impl AsRef<Path>, range: Range<u64>) -> Self {
+        Self { path: path.as_ref().to_owned(), range }
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The bytes.
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+}
+
+/// Loads files, or ranges of them, onto a device, with options.
+///
+/// Each load returns once the files have been read; later work on the memory waits for the rest.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("data.bin");
+/// let ctx = Context::new()?;
+/// ctx.stream().save(&DeviceBuffer::from_slice(&ctx, b"header payload")?, &path)?;
+///
+/// let mut loader = FileLoader::new(&ctx).on_progress(|done, total| println!("{done} of {total:?}"));
+/// let parts = loader.load_ranges(&[FileRange::new(&path, 7..14), FileRange::new(&path, 0..4)])?;
+/// assert_eq!(parts[0].to_vec()?, b"payload");
+/// assert_eq!(parts[1].to_vec()?, b"head");
+/// # Ok::<(), memlane::Error>(())
+/// ```
+pub struct FileLoader<'a> {
+    stream: Stream,
+    direct: bool,
+    progress: Box<dyn FnMut(u64, Option<u64>) + Send + 'a>,
+}
+
+impl<'a> FileLoader<'a> {
+    /// A loader that works on a context's stream, or on the stream given.
+    pub fn new(on: &impl AsRef<Stream>) -> Self {
+        Self { stream: on.as_ref().clone(), direct: false, progress: Box::new(|_, _| {}) }
+    }
+
+    /// Reads past the system's file cache. That is faster for a file that is not cached, and far
+    /// slower for one that is. Where the file system refuses, the cache is used after all.
+    #[must_use]
+    #[doc(alias = "O_DIRECT")]
+    pub fn direct_io(self, direct: bool) -> Self {
+        Self { direct, ..self }
+    }
+
+    /// Calls `report` with the bytes read so far and their total, which a pipe lacks. It is called
+    /// on the loading thread, every few MiB, and last with all the bytes.
+    #[must_use]
+    pub fn on_progress(self, report: impl FnMut(u64, Option<u64>) + Send + 'a) -> Self {
+        Self { progress: Box::new(report), ..self }
+    }
+
+    /// Loads a whole file. It may be a pipe, which for a moment takes twice its size on the device.
+    ///
+    /// # Errors
+    /// `Io` with the path and the cause, also if the file shrinks or grows meanwhile; `OutOfMemory`.
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<DeviceBuffer<u8>> {
+        self.load_whole(path.as_ref())
+    }
+
+    fn load_whole(&mut self, path: &Path) -> Result<DeviceBuffer<u8>> {
+        self.stream.shared().driver.check()?;
+        let input = Input::open(path, self.direct)?;
+        let Some(len) = input.len.filter(|&len| len > MOST_UNTRUSTED) else {
+            return self.load_to_end(&input);
+        };
+        let bytes = input.check_range(&(0..len))?;
+        // SAFETY: the buffer is new, and is returned only once every byte has been written.
+        unsafe {
+            let buffer = DeviceBuffer::uninit(&self.stream, bytes)
+                .map_err(|error| error.context(input.loading()))?;
+            self.read_into(&input, 0, buffer.part.span())?;
+            input.check_ends_at(len)?;
+            Ok(buffer)
+        }
+    }
+
+    /// Fills `target` with the bytes of a file from `offset` on.
+    ///
+    /// # Errors
+    /// `InvalidArgument`, before anything moves, if the file ends too soon or has no size. After
+    /// `Io` the target may be part written.
+    pub fn load_into<T: Pod>(
+        &mut self,
+        path: impl AsRef<Path>,
+        offset: u64,
+        target: &mut impl Target<T>,
+    ) -> Result<()> {
+        let (input, span) = (Input::open_sized(path.as_ref(), self.direct)?, target.span());
+        input.check_range(&(offset..offset.saturating_add(span.bytes as u64)))?;
+        // SAFETY: the target is borrowed mutably.
+        unsafe { self.read_into(&input, offset, span) }
+    }
+
+    /// Loads an input whose size is not known, or not to be trusted.
+    fn load_to_end(&mut self, input: &Input<'_>) -> Result<DeviceBuffer<u8>> {
+        let (mut parts, mut chunk, mut total) = (Vec::new(), Vec::new(), 0);
+        let loading = |error: Error| error.context(input.loading());
+        loop {
+            chunk.clear();
+            (&input.file)
+                .take(PIPE_CHUNK)
+                .read_to_end(&mut chunk)
+                .map_err(|cause| cannot_read(input.path, cause))?;
+            parts.push(DeviceBuffer::from_slice(&self.stream, &chunk).map_err(loading)?);
+            total += chunk.len();
+            let ended = (chunk.len() as u64) < PIPE_CHUNK;
+            (self.progress)(total as u64, ended.then_some(total as u64));
+            if ended {
+                break;
+            }
+        }
+        if parts.len() == 1 {
+            return Ok(parts.swap_remove(0));
+        }
+        // SAFETY: the parts fill the buffer before it is returned.
+        let mut whole = unsafe { DeviceBuffer::uninit(&self.stream, total) }.map_err(loading)?;
+        for (part, mut place) in parts.iter().zip(whole.chunk_views_mut(PIPE_CHUNK as usize)) {
+            self.stream.copy(part, &mut place)?;
+        }
+        Ok(whole)
+    }
+}
+
+impl fmt::Debug for FileLoader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileLoader")
+            .field("stream", &self.stream)
+            .field("direct_io", &self.direct)
+            .finish_non_exhaustive()
+    }
+}
+
+impl DeviceBuffer<u8> {
+    /// Loads a whole file. [`FileLoader`] has options, such as a report of progress.
+    ///
+    /// # Errors
+    /// As for [`FileLoader::load`].
+    pub fn from_file(on: &impl AsRef<Stream>, path: impl AsRef<Path>) -> Result<Self> {
+        FileLoader::new(on).load(path)
+    }
+}

@@ -1,0 +1,254 @@
+//! Loads ranges of files as one job.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memlane_core::Result;
+
+use super::layout::{Layout, Segment};
+use super::source::{Input, check_range, size_of_file};
+use super::{FileLoader, FileRange};
+use crate::backend::{ALIGNMENT, Op, Place, Queue};
+use crate::memory::{Allocation, DeviceBuffer, Operand, Part, Span};
+use crate::os::PAGE;
+use crate::pool::Slot;
+use crate::stream::Stream;
+use crate::transfer::engine::{self, Job};
+use crate::transfer::plan::Plan;
+use crate::transfer::staged::Host;
+
+/// The most files that are open at once.
+const MOST_FILES: usize = 64;
+/// Buffers are cut from one allocation until they add up to this. One of them that lives on keeps
+/// that allocation from the driver.
+const GROUP_BYTES: usize = 1 << 30;
+
+/// A span, and where in which file its bytes are.
+struct Wanted<'a> {
+    file: usize,
+    offset: u64,
+    target: Span<'a>,
+}
+
+/// The bytes read so far, of `total`.
+struct Progress {
+    done: AtomicU64,
+    total: u64,
+}
+
+impl FileLoader<'_> {
+    /// Loads each range into a buffer of its own, aligned to 256 bytes.
+    ///
+    /// It is one job: small ranges share reads and copies, most of all if they are in file order.
+    ///
+    /// # Errors
+    /// `InvalidArgument`, before anything is allocated, if a range is not inside its file. `Io` with
+    /// the path and the cause; `OutOfMemory`.
+    pub fn load_ranges(&mut self, ranges: &[FileRange]) -> Result<Vec<DeviceBuffer<u8>>> {
+        self.stream.shared().driver.check()?;
+        let mut lens: HashMap<&Path, u64> = HashMap::new();
+        let mut sizes = Vec::with_capacity(ranges.len());
+        for FileRange { path, range } in ranges {
+            let len = lens.get(&**path).copied().map_or_else(|| size_of_file(path), Ok)?;
+            lens.insert(path, len);
+            sizes.push(check_range(path, len, range)?);
+        }
+        let buffers = allocate(&self.stream, &sizes)?;
+        let progress = Progress {
+            done: AtomicU64::new(0),
+            total: sizes.iter().map(|&bytes| bytes as u64).sum(),
+        };
+        let mut rest = ranges.iter().zip(&buffers).peekable();
+        while rest.peek().is_some() {
+            let (mut files, mut wanted) = (Vec::<Input<'_>>::new(), Vec::new());
+            while let Some(&(FileRange { path, range }, buffer)) = rest.peek() {
+                let file = files
+                    .iter()
+                    .rposition(|input| input.path.as_os_str() == path.as_os_str())
+                    .unwrap_or(files.len());
+                if file == MOST_FILES {
+                    break;
+                }
+                if file == files.len() {
+                    files.push(Input::open(path, self.direct)?);
+                }
+                wanted.push(Wanted { file, offset: range.start, target: buffer.part.span() });
+                rest.next();
+            }
+            // SAFETY: the buffers are new, whole and ours, and are returned only once filled.
+            unsafe { self.read_all(&self.stream.clone(), &files, &wanted, &progress) }?;
+        }
+        (self.progress)(progress.total, Some(progress.total));
+        Ok(buffers)
+    }
+
+    /// # Safety
+    /// The target is borrowed mutably.
+    pub(super) unsafe fn read_into(
+        &mut self,
+        input: &Input<'_>,
+        offset: u64,
+        target: Span<'_>,
+    ) -> Result<()> {
+        let stream = self.stream.reaching(target)?.clone();
+        target.check_host_access(true)?;
+        let progress = Progress { done: AtomicU64::new(0), total: target.bytes as u64 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if target.is_on_host() {
+                let produce = |range: Range<usize>, piece: &mut [u8]| {
+                    input.read(offset + range.start as u64, piece, range.len())
+                };
+                stream.exchange(target, 0, Host::Produces(&produce), &mut || {})?;
+            } else {
+                self.read_all(
+                    &stream,
+                    std::slice::from_ref(input),
+                    &[Wanted { file: 0, offset, target }],
+                    &progress,
+                )?;
+            }
+        }
+        (self.progress)(progress.total, Some(progress.total));
+        Ok(())
+    }
+
+    /// # Safety
+    /// The targets are device memory of the stream's context, borrowed mutably. If there are
+    /// several, each is all of a block from the pool.
+    unsafe fn read_all(
+        &mut self,
+        stream: &Stream,
+        files: &[Input<'_>],
+        wanted: &[Wanted<'_>],
+        progress: &Progress,
+    ) -> Result<()> {
+        let bytes: usize = wanted.iter().map(|range| range.target.bytes).sum();
+        if bytes == 0 {
+            return Ok(());
+        }
+        stream.for_workers(&mut |stream| {
+            let plan = Plan::new(stream, bytes.saturating_add(wanted.len() * ALIGNMENT));
+            let mut layout = Layout::new(plan.piece);
+            for (index, range) in wanted.iter().enumerate() {
+                layout.add(
+                    index,
+                    range.file,
+                    files[range.file].is_direct(),
+                    range.offset,
+                    range.target.bytes,
+                );
+            }
+            let job =
+                Load { stream, files, wanted, slot_bytes: layout.largest(), layout, progress };
+            engine::run(stream, &job, plan.lanes, &mut || {
+                (self.progress)(progress.done.load(Relaxed), Some(progress.total))
+            })
+        })?;
+        stream.shared().count_moved(true, false, bytes);
+        Ok(())
+    }
+}
+
+/// Buffers of these sizes, which hold whatever they held. Neighbours are adjacent where possible.
+fn allocate(stream: &Stream, sizes: &[usize]) -> Result<Vec<DeviceBuffer<u8>>> {
+    let mut buffers = Vec::with_capacity(sizes.len());
+    while buffers.len() < sizes.len() {
+        let (rest, mut total) = (&sizes[buffers.len()..], 0_usize);
+        let fitting = rest.iter().take_while(|&&bytes| {
+            total = total.saturating_add(bytes);
+            total <= GROUP_BYTES
+        });
+        let group = &rest[..fitting.count().max(1)];
+        let filled: Vec<usize> = group.iter().copied().filter(|&bytes| bytes > 0).collect();
+        let blocks = (filled.len() > 1)
+            .then(|| stream.shared().memory.allocate_together(stream.arena(), &filled));
+        let mut blocks = blocks.flatten().unwrap_or_default().into_iter();
+        for &bytes in group {
+            let allocation = match (bytes > 0).then(|| blocks.next()).flatten() {
+                Some(block) => Allocation::of_block(stream, block, bytes),
+                None => Allocation::on_device(stream, crate::bytes::size_of_slice::<u8>(bytes)?)?,
+            };
+            buffers.push(DeviceBuffer { part: Part::new(allocation, bytes) });
+        }
+    }
+    Ok(buffers)
+}
+
+struct Load<'a> {
+    stream: &'a Stream,
+    files: &'a [Input<'a>],
+    wanted: &'a [Wanted<'a>],
+    layout: Layout,
+    slot_bytes: usize,
+    progress: &'a Progress,
+}
+
+impl Load<'_> {
+    fn place(&self, segment: &Segment) -> Place {
+        self.wanted[segment.target].target.place().at(segment.offset)
+    }
+
+    /// Whether one copy can serve both segments. It then also writes the padding between them,
+    /// which belongs to the first one's block.
+    fn are_adjacent(&self, first: &Segment, second: &Segment) -> bool {
+        let step = first.slot.len().next_multiple_of(ALIGNMENT);
+        first.offset.is_multiple_of(ALIGNMENT)
+            && second.slot.start == first.slot.start + step
+            && self.place(first).at(step) == self.place(second)
+    }
+
+    fn enqueue(&self, queue: &Queue, slot: Place, segments: &[Segment]) -> Result<()> {
+        segments.chunk_by(|first, second| self.are_adjacent(first, second)).try_for_each(|run| {
+            let (start, end) = (run[0].slot.start, run[run.len() - 1].slot.end);
+            let op = Op::Copy {
+                source: slot.at(start),
+                target: self.place(&run[0]),
+                bytes: end - start,
+            };
+            // SAFETY: the copy lies in the slot and in its segments' blocks, whose uses are listed.
+            unsafe { queue.enqueue(&op) }
+        })
+    }
+}
+
+impl Job for Load<'_> {
+    fn count(&self) -> usize {
+        self.layout.pieces.len()
+    }
+
+    fn slot_bytes(&self) -> usize {
+        self.slot_bytes
+    }
+
+    fn begin(&self, index: usize, slot: &mut Slot<'_>, soon: bool) -> Result<()> {
+        let piece = &self.layout.pieces[index];
+        let bytes = slot.bytes()?;
+        for read in &piece.reads {
+            let input = &self.files[read.file];
+            let end = if input.is_direct() {
+                read.slot.end.next_multiple_of(PAGE)
+            } else {
+                read.slot.end
+            };
+            input.read(read.offset, &mut bytes[read.slot.start..end], read.slot.len())?;
+        }
+        let operands: Vec<Operand<'_>> = piece
+            .segments
+            .iter()
+            .map(|segment| self.wanted[segment.target].target.write())
+            .collect();
+        slot.submit(&self.stream.timeline(), soon, &mut |place| {
+            self.stream
+                .run(&operands, None, &mut |queue| self.enqueue(queue, place, &piece.segments))
+        })?;
+        self.progress.done.fetch_add(
+            piece.segments.iter().map(|segment| segment.slot.len() as u64).sum(),
+            Relaxed,
+        );
+        Ok(())
+    }
+}

@@ -48,6 +48,7 @@ case $mode in
     sanitize)
         folders=(tests)
         PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+        export MEMLANE_TEST_SANITIZER=1 MEMLANE_TEST_SCALE=${MEMLANE_TEST_SCALE:-8}
         # Tests provoke API errors on purpose, and some never start CUDA.
         wrapper=(compute-sanitizer --tool memcheck --leak-check full --error-exitcode 86
             --report-api-errors no --require-cuda-init no)

@@ -1,0 +1,26 @@
+//! What every topic needs. `use crate::harness::*` brings all of it, and memlane's prelude.
+
+mod checks;
+mod child;
+mod data;
+mod gate;
+mod kernels;
+mod kinds;
+mod property;
+mod runner;
+mod settings;
+mod test;
+
+pub(crate) use memlane::BackendKind::{Cpu, Cuda, OpenCl};
+pub(crate) use memlane::prelude::*;
+pub(crate) use memlane::testing::{self, Call};
+
+pub(crate) use checks::{Outcome, assert_panics, assert_refused, assert_same};
+pub(crate) use child::{is_child, rerun, succeeded};
+pub(crate) use data::{KIB, MIB, Random, noise};
+pub(crate) use kernels::{Kernels, mix};
+pub(crate) use kinds::{Kind, Linear};
+pub(crate) use property::{any_kind, for_all};
+pub(crate) use runner::run;
+pub(crate) use settings::{is_full_size, scaled};
+pub(crate) use test::{Test, tests};

@@ -1,0 +1,36 @@
+//! One suite for every backend. A test is called `backend::topic::promise`, and one that cannot run
+//! here is listed as ignored.
+//!
+//! A topic is a module. Add its line below, and list its tests in it with [`harness::tests`].
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `MEMLANE_TEST_REQUIRE=cuda,opencl` | These backends' tests fail if the backend is absent. |
+//! | `MEMLANE_TEST_SCALE=64` | Divides the large sizes and counts, for slow tools. |
+//! | `MEMLANE_TEST_SANITIZER=1` | A device checker is watching: no traps, leaks or gates. |
+//! | `MEMLANE_TEST_TIMEOUT=120` | The seconds after which a test counts as hung. |
+
+#![allow(unexpected_cfgs, reason = "`inventory::submit` names systems that rustc does not know")]
+
+mod harness;
+
+mod blocks;
+mod calls;
+mod copies;
+mod cuda_driver;
+mod devices;
+#[cfg(unix)]
+mod files;
+mod fills;
+mod kernels;
+mod limits;
+mod linear;
+mod memory_types;
+mod ordering;
+mod regions;
+mod registration;
+mod staging;
+
+fn main() -> std::process::ExitCode {
+    harness::run()
+}

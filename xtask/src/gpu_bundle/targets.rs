@@ -80,27 +80,29 @@ pub(super) fn select(metadata: &Value, only: &[String]) -> Result<Vec<Target>> {
 
 /// Builds `targets`, and returns each one's file with its path inside the bundle.
 pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
-    const OPTIONS: [&str; 3] =
-        ["--release", "--all-features", "--message-format=json-render-diagnostics"];
-    let (units, others): (Vec<_>, Vec<_>) = targets.iter().partition(|target| target.kind == "lib");
+    const FORMAT: &str = "--message-format=json-render-diagnostics";
+    // Naming the whole workspace keeps dependencies' features the same whatever is chosen, so a
+    // narrower bundle reuses a wider one's work.
+    const WORKSPACE: [&str; 3] = ["--workspace", "--exclude=xtask", FORMAT];
+    const TESTS: [&str; 2] = ["--profile=gpu-tests", "--all-features"];
+    let flags = |kinds: &[&str]| -> Vec<String> {
+        let chosen = targets.iter().filter(|target| kinds.contains(&target.kind.as_str()));
+        chosen.map(|target| format!("--{}={}", target.kind, target.name)).collect()
+    };
+    let (programs, tests) = (flags(&["bin", "bench"]), flags(&["test", "example"]));
     let mut messages = String::new();
-    if !others.is_empty() {
-        // Naming the whole workspace keeps dependencies' features the same whatever is chosen, so
-        // a narrower bundle reuses a wider one's work.
-        messages += &command::output(
-            cargo()
-                .args(["build", "--workspace", "--exclude=xtask"])
-                .args(OPTIONS)
-                .args(others.iter().map(|target| format!("--{}={}", target.kind, target.name))),
-        )?;
+    // Programs are built as users get them, since test hooks and tracing would slow what they
+    // measure. They come first, so that the copies which tests build of them are not the ones found.
+    if !programs.is_empty() {
+        messages +=
+            &command::output(cargo().args(["build", "--release"]).args(WORKSPACE).args(programs))?;
     }
-    if !units.is_empty() {
-        messages += &command::output(
-            cargo()
-                .args(["test", "--no-run", "--lib"])
-                .args(OPTIONS)
-                .args(units.iter().map(|target| format!("--package={}", target.package))),
-        )?;
+    if !tests.is_empty() {
+        messages += &command::output(cargo().arg("build").args(WORKSPACE).args(TESTS).args(tests))?;
+    }
+    if targets.iter().any(|target| target.kind == "lib") {
+        let units = ["test", "--no-run", "--lib"];
+        messages += &command::output(cargo().args(units).args(WORKSPACE).args(TESTS))?;
     }
 
     let artifacts: Vec<Value> =

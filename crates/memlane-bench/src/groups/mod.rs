@@ -1,0 +1,68 @@
+//! The benchmarks, in groups that the command line names.
+
+mod allocation;
+mod blocks;
+mod decode;
+mod file;
+mod kv_cache;
+mod launch;
+mod opencl;
+mod pinning;
+mod slices;
+mod strided;
+
+use anyhow::{Context, Result};
+
+use crate::bench::Bench;
+
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub(crate) name: &'static str,
+    about: &'static str,
+    pub(crate) run: fn(&Bench) -> Result<()>,
+    /// Whether the staging settings bear on it.
+    pub(crate) staged: bool,
+    /// Whether it runs only when named.
+    pub(crate) opt_in: bool,
+}
+
+impl Group {
+    const fn new(name: &'static str, run: fn(&Bench) -> Result<()>, about: &'static str) -> Self {
+        Self { name, about, run, staged: false, opt_in: false }
+    }
+
+    const fn staged(self) -> Self {
+        Self { staged: true, ..self }
+    }
+}
+
+pub(crate) static ALL: &[Group] = &[
+    Group::new("upload", slices::upload, "4 MiB to 1 GiB from a Vec").staged(),
+    Group::new("download", slices::download, "4 MiB to 1 GiB into a slice").staged(),
+    Group::new("small", slices::small, "4 KiB to 1 MiB, each way").staged(),
+    Group::new("to_vec", slices::to_vec, "1 GiB into a new Vec").staged(),
+    Group::new("file", file::run, "a cached file of 1 GiB").staged(),
+    Group::new("pin", pinning::run, "pinning 1 GiB"),
+    Group::new("launch", launch::run, "a kernel with three buffers"),
+    Group::new("opencl", opencl::run, "1 GiB each way through OpenCL").staged(),
+    Group::new("alloc", allocation::run, "allocating and dropping"),
+    Group::new("decode", decode::run, "the allocations of a language model's decoding"),
+    Group::new("blocks", blocks::run, "copy_blocks, 4096 at a time"),
+    Group::new("kv", kv_cache::run, "a KV cache's blocks, and a kernel beside them"),
+    Group::new("strided", strided::run, "a device copy of 16-byte rows"),
+];
+
+pub(crate) fn find(name: &str) -> Result<&'static Group> {
+    ALL.iter().find(|group| group.name == name).with_context(|| {
+        let names: Vec<_> = ALL.iter().map(|group| group.name).collect();
+        format!("no group is called {name}; the groups are {}", names.join(", "))
+    })
+}
+
+pub(crate) fn help() -> String {
+    ALL.iter().fold("Groups:".to_owned(), |text, group| {
+        let staged = if group.staged { " (staged)" } else { "" };
+        let opt_in = if group.opt_in { " (opt-in)" } else { "" };
+        format!("{text}\n  {:<12} {}{staged}{opt_in}", group.name, group.about)
+    })
+}

@@ -1,0 +1,38 @@
+//! Measures memlane beside its peers and the hardware's limits.
+//!
+//! Absolute figures move from machine to machine, so every target is a ratio within one run. The
+//! exit status is 0 unless something failed to run or moved the wrong bytes: a missed target is
+//! only reported.
+
+mod bench;
+mod data;
+mod groups;
+mod host;
+mod kernels;
+mod options;
+mod peers;
+mod race;
+mod row;
+mod supervisor;
+mod table;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let options = options::Options::parse();
+    let outcome = match options.worker_from {
+        Some(first) => worker::run(&options, first),
+        None => supervisor::run(&options),
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

@@ -20,6 +20,8 @@ mod trace;
 mod transfer;
 
 pub mod prelude;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 #[cfg(feature = "unstable-testing")]
 #[doc(hidden)]
 pub mod testing;

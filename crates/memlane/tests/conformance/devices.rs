@@ -52,7 +52,7 @@ fn all_lists_cuda_then_gpus_then_the_cpu_then_the_rest(_: &Context) -> Outcome {
     assert!(all.is_sorted_by_key(rank), "{all:?}");
     assert_eq!(all.iter().filter(|device| device.backend() == Cpu).count(), 1);
     let counts = BackendKind::ALL.iter().map(|kind| kind.devices().map_or(0, |list| list.len()));
-    assert_eq!(all.len(), counts.sum());
+    assert_eq!(all.len(), counts.sum::<usize>());
     Ok(())
 }
 

@@ -64,8 +64,8 @@ fn length_zero_works_everywhere(ctx: &Context) -> Outcome {
         stream.download(&target.all(), &mut [])?;
         let (left, right) = target.split_at_mut(0);
         assert_eq!((left.len(), right.len()), (0, 0));
-        assert_eq!(target.read()?, []);
-        assert_eq!(source.all().to_vec()?, []);
+        assert!(target.read()?.is_empty());
+        assert!(source.all().to_vec()?.is_empty());
 
         let mut full = to.holding(stream, &[1_u64, 2])?;
         for at in 0..=2 {
@@ -144,7 +144,7 @@ fn views_take_every_form_of_range(ctx: &Context) -> Outcome {
     let buffer = DeviceBuffer::from_slice(ctx, &data)?;
     assert_eq!(buffer.view(..).to_vec()?, data);
     assert_eq!(buffer.view(2..).to_vec()?, data[2..]);
-    assert_eq!(buffer.view(6..).to_vec()?, []);
+    assert!(buffer.view(6..).to_vec()?.is_empty());
     assert_eq!(buffer.view(..2).to_vec()?, data[..2]);
     assert_eq!(buffer.view(..=5).to_vec()?, data);
     assert_eq!(buffer.view(1..=3).to_vec()?, data[1..=3]);

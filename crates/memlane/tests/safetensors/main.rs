@@ -1,0 +1,9 @@
+//! Checkpoints as people bring them: good ones load whole, and bad ones are refused by name.
+
+mod fixture;
+mod heap;
+mod layouts;
+mod limits;
+mod loading;
+mod properties;
+mod refusals;

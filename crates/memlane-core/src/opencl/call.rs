@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memlane_sys::opencl::cl_int;
 
@@ -10,15 +12,16 @@ use crate::Result;
 
 /// Calls a function that returns its status.
 macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
+    ($name:ident($($argument:expr),* $(,)?)) => {{
+        let _turn = super::call::turn();
         super::call::check(stringify!($name), memlane_sys::opencl::OpenCl::load()?.$name($($argument),*)?)
-    };
+    }};
 }
 
 /// Calls a function that returns an object, and its status through a last argument.
 macro_rules! create {
     ($name:ident($($argument:expr),* $(,)?)) => {{
-        let mut status = 0;
+        let (_turn, mut status) = (super::call::turn(), 0);
         let object = memlane_sys::opencl::OpenCl::load()?.$name($($argument,)* &mut status)?;
         super::call::check(stringify!($name), status).map(|()| object)
     }};
@@ -78,6 +81,17 @@ macro_rules! handle {
             }
         }
     };
+}
+
+/// Set for a driver that breaks OpenCL's promise to be thread-safe, before any of its objects exist.
+pub(super) static ONE_AT_A_TIME: AtomicBool = AtomicBool::new(false);
+
+/// Keeps other threads out of the driver, if it needs that.
+#[inline]
+pub(super) fn turn() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let take = || TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    ONE_AT_A_TIME.load(Ordering::Relaxed).then(take)
 }
 
 #[inline]

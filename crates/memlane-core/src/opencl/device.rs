@@ -1,10 +1,11 @@
 //! Platforms, devices and contexts. Having none of the first two is an empty list, not an error.
 
 use std::ptr;
+use std::sync::atomic::Ordering;
 
 use memlane_sys::opencl as sys;
 
-use super::call::{check, number, text};
+use super::call::{ONE_AT_A_TIME, check, number, text};
 use crate::Result;
 
 handle!(
@@ -27,6 +28,10 @@ impl Platform {
         if count > 0 {
             // SAFETY: there is room for `count` handles, and `Self` is transparent.
             unsafe { call!(clGetPlatformIDs(count, all.as_mut_ptr().cast(), ptr::null_mut())) }?;
+        }
+        // The simulator runs commands inside the calls that wait for them, so turns cannot deadlock.
+        if all.iter().any(|platform| platform.name().is_ok_and(|name| name == "Oclgrind")) {
+            ONE_AT_A_TIME.store(true, Ordering::Relaxed);
         }
         Ok(all)
     }

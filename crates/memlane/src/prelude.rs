@@ -1,15 +1,19 @@
 //! Everything at the crate's root but [`Error`](crate::Error) and [`Result`](crate::Result).
 
-pub use memlane_core::{ContextFlags, ErrorKind, MemoryCopyKind, MemoryType};
+pub use memlane_core::{
+    ContextFlags, ErrorKind, HostAccess, KernelAccess, MemConfig, MemFlags, MemLocation,
+    MemoryCopyKind, MemoryType,
+};
 
-pub use crate::backend::BackendKind;
+pub use crate::backend::{BackendKind, Sampling};
 pub use crate::context::Context;
 pub use crate::device::Device;
 pub use crate::event::Event;
-pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module};
+pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
 pub use crate::memory::{
-    Continuous, DeviceBuffer, DeviceMemory, Memory, PageLockedMemory, RegisteredMemory, Source,
-    Target, View, ViewMut,
+    Array, ArrayElement, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory, Dimension, Ix1,
+    Ix1Layered, Ix2, Ix2Layered, Ix3, Memory, PageLockedMemory, RegisteredMemory, Source, Target,
+    Texture, View, ViewMut,
 };
 pub use crate::stats::Stats;
 pub use crate::stream::Stream;

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Place;
+use super::{ArrayKind, ArrayLayout, Place, Sampling};
 
 /// Device code to load.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +58,8 @@ pub(crate) enum ParamKind {
     Buffer,
     /// A buffer that the kernel is sure to write, so it must be passed by `&mut`.
     WrittenBuffer,
+    /// An array of this kind, and a way to sample it.
+    Texture(ArrayKind),
 }
 
 /// One argument of a launch.
@@ -69,6 +71,12 @@ pub(crate) enum Argument<'a> {
         start: Place,
         bytes: usize,
     },
+    /// A whole array, which is not empty.
+    Texture {
+        array: Place,
+        layout: ArrayLayout,
+        sampling: Sampling,
+    },
 }
 
 /// The shape of a launch. No count is 0.
@@ -78,6 +86,6 @@ pub(crate) struct Geometry {
     pub(crate) blocks: [u32; 3],
     /// Threads in each block.
     pub(crate) threads: [u32; 3],
-    /// Dynamic shared memory per block, which only CUDA has.
+    /// Dynamic shared memory per block, or for each `local` pointer.
     pub(crate) shared_bytes: u32,
 }

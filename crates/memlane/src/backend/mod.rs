@@ -17,6 +17,7 @@
 //!
 //! The layers above reach a backend only through [`Driver`].
 
+mod array;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod driver;
@@ -33,6 +34,10 @@ use std::fmt;
 
 use memlane_core::{ContextFlags, Error, ErrorKind, Result};
 
+pub use array::Sampling;
+#[allow(unreachable_pub, reason = "named by sealed traits")]
+pub use array::{ArrayKind, Channel};
+pub(crate) use array::{ArrayLayout, Boxes, Piece};
 #[allow(unreachable_pub, reason = "public only with the test hooks")]
 pub use driver::Call;
 pub(crate) use driver::Driver;
@@ -152,6 +157,9 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Allocates a block with unspecified contents.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Place>;
+    /// Allocates a [`Space::Array`] block with unspecified contents. It is in no [`Op::CopyTable`],
+    /// and a fill repeats one element. What the device cannot make is `Unsupported`.
+    fn create_array(&self, layout: ArrayLayout) -> Result<Place>;
     unsafe fn free(&self, block: Place, bytes: usize) -> Result<()>;
     /// Makes exactly these host bytes a [`Space::Pinned`] block, for every device of the domain.
     unsafe fn register(&self, host: usize, bytes: usize) -> Result<Place>;

@@ -49,6 +49,13 @@ pub(crate) struct Pitched {
     pub(crate) plane: usize,
 }
 
+impl Pitched {
+    /// The start of each row of `planes` planes of `rows` rows.
+    pub(crate) fn rows(self, rows: usize, planes: usize) -> impl Iterator<Item = Place> {
+        (0..rows * planes).map(move |n| self.start.at(n / rows * self.plane + n % rows * self.row))
+    }
+}
+
 /// One copy of [`Op::CopyTable`], between device addresses of any alignment.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -11,6 +11,8 @@ pub(crate) enum Space {
     Managed,
     /// Host memory that the device copies from and to directly.
     Pinned,
+    /// Laid out for sampling. It has no address on any backend.
+    Array,
 }
 
 /// A byte in a block.
@@ -19,7 +21,7 @@ pub(crate) struct Place {
     pub(crate) space: Space,
     /// The block as the device knows it: its address, or an OpenCL memory object.
     pub(crate) handle: usize,
-    /// The block's host address, or 0 for [`Space::Device`].
+    /// The block's host address, or 0 if the host cannot reach it.
     pub(crate) host: usize,
     pub(crate) offset: usize,
 }

@@ -8,7 +8,8 @@ use std::any::{TypeId, type_name};
 
 use bytemuck::Pod;
 
-use crate::memory::{Operand, Source, Target};
+use crate::backend::{Argument, ArrayLayout, Sampling};
+use crate::memory::{ArrayElement, Dimension, Operand, Source, Target, Texture};
 
 /// An argument with its type erased.
 #[derive(Clone, Copy)]
@@ -17,6 +18,8 @@ pub struct Passed<'a> {
     pub(crate) what: What<'a>,
     /// The type of the value, or of the memory's elements.
     pub(crate) element: (TypeId, &'static str),
+    /// How the memory is sampled, if it is passed as a texture.
+    pub(crate) texture: Option<&'a (ArrayLayout, Sampling)>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +31,21 @@ pub(crate) enum What<'a> {
 impl<'a> Passed<'a> {
     #[inline]
     pub(crate) fn new<T: 'static>(what: What<'a>) -> Self {
-        Self { what, element: (TypeId::of::<T>(), type_name::<T>()) }
+        Self { what, element: (TypeId::of::<T>(), type_name::<T>()), texture: None }
+    }
+
+    /// The argument as a backend takes it.
+    #[inline]
+    pub(crate) fn lower(&self) -> Argument<'a> {
+        match (self.what, self.texture) {
+            (What::Value(bytes), _) => Argument::Value(bytes),
+            (What::Memory(Operand { span, .. }), None) => {
+                Argument::Buffer { start: span.place(), bytes: span.bytes }
+            }
+            (What::Memory(Operand { span, .. }), Some(&(layout, sampling))) => {
+                Argument::Texture { array: span.place(), layout, sampling }
+            }
+        }
     }
 }
 
@@ -39,6 +56,7 @@ pub(crate) mod sealed {
     pub struct Value;
     pub struct Read<T>(T);
     pub struct Write<T>(T);
+    pub struct Sampled;
 
     pub trait Argument<Kind> {
         #[doc(hidden)]
@@ -53,6 +71,7 @@ pub(crate) mod sealed {
 
 /// One argument of a kernel: any `Pod` value, `&memory` that it reads, or `&mut memory` that it
 /// may also write. Memory arrives as a pointer to its first element, or as null if it is empty.
+/// An array is passed as a [`&Texture`](Texture).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
     note = "pass a `Pod` value, `&memory` to read it, or `&mut memory` to write it"
@@ -86,6 +105,12 @@ impl<T: Pod, D: Target<T>> sealed::Argument<sealed::Write<T>> for &mut D {
     #[inline]
     fn pass(&self) -> Passed<'_> {
         Passed::new::<T>(What::Memory(self.span().write()))
+    }
+}
+
+impl<T: ArrayElement, D: Dimension> sealed::Argument<sealed::Sampled> for &Texture<'_, T, D> {
+    fn pass(&self) -> Passed<'_> {
+        Passed { texture: Some(&self.how), ..Passed::new::<T>(What::Memory(self.span().read())) }
     }
 }
 

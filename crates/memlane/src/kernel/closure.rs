@@ -10,12 +10,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use memlane_core::Result;
 
-use super::Kernel;
-use super::arguments::sealed::{Read, Value, Write};
+use super::arguments::sealed::{Read, Sampled, Value, Write};
+use super::{Kernel, Sampler};
 use crate::backend::{
     Argument, BackendKind, Function, HostFunction, Param, ParamKind, unsupported,
 };
 use crate::context::Context;
+use crate::memory::{ArrayElement, Dimension};
 
 #[allow(unreachable_pub, missing_debug_implementations, reason = "named by a public trait")]
 pub(crate) mod sealed {
@@ -47,7 +48,7 @@ pub(crate) mod sealed {
 use sealed::{Body, Declared, Given, Parameter};
 
 /// A closure that can be a kernel of the CPU backend. It has up to 16 parameters, each `&[T]`,
-/// `&mut [T]` or a `Pod` value, with their types written out.
+/// `&mut [T]`, a [`Sampler`] or a `Pod` value, with their types written out.
 ///
 /// It cannot keep a slice past its call:
 ///
@@ -132,6 +133,23 @@ impl<T: Pod> Parameter<Write<T>> for &mut [T] {
     unsafe fn receive(argument: Given<'_>) -> &mut [T] {
         // SAFETY: the caller's promise. Memory of `T` is aligned for it.
         unsafe { &mut *elements(argument) }
+    }
+}
+
+impl<T: ArrayElement, D: Dimension> Parameter<Sampled> for Sampler<'_, T, D> {
+    type Item<'a> = Sampler<'a, T, D>;
+
+    fn declare() -> Declared {
+        declare::<T>(ParamKind::Texture(D::KIND), 8)
+    }
+
+    unsafe fn receive(argument: Given<'_>) -> Sampler<'_, T, D> {
+        let Argument::Texture { array, layout, sampling } = argument.0 else {
+            unreachable!("arguments are checked before a launch")
+        };
+        let whole = Given(Argument::Buffer { start: array, bytes: layout.spans()[2] });
+        // SAFETY: the caller's promise. On this backend an array is its elements in order.
+        Sampler::new(unsafe { &*elements(whole) }, D::from_extent(layout.extent), sampling)
     }
 }
 

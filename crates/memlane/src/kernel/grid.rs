@@ -44,7 +44,8 @@ impl Grid {
         }
     }
 
-    /// Gives each block this much dynamic shared memory, which only CUDA has.
+    /// Gives each block this much dynamic shared memory. On OpenCL each `local` pointer among the
+    /// parameters gets as much, and takes no argument.
     #[must_use]
     pub const fn shared_bytes(self, bytes: u32) -> Self {
         Self { shared_bytes: bytes, ..self }

@@ -95,6 +95,10 @@ impl Stream {
                     );
                     return refuse(ErrorKind::InvalidArgument, problem);
                 }
+                if span.is_array() && argument.texture.is_none() {
+                    let problem = format!("argument {index} is an array; pass `Array::texture`");
+                    return refuse(ErrorKind::InvalidArgument, problem);
+                }
                 if let Err(denied) = span.check_kernel_access(write) {
                     return refuse(denied.kind(), format!("argument {index}: {denied}"));
                 }
@@ -115,13 +119,10 @@ impl Stream {
         let mut operands = SmallVec::<[Operand<'_>; 8]>::new();
         let mut arguments = SmallVec::<[Argument<'_>; 16]>::new();
         for argument in passed {
-            arguments.push(match argument.what {
-                What::Value(bytes) => Argument::Value(bytes),
-                What::Memory(operand) => {
-                    operands.push(operand);
-                    Argument::Buffer { start: operand.span.place(), bytes: operand.span.bytes }
-                }
-            });
+            arguments.push(argument.lower());
+            if let What::Memory(operand) = argument.what {
+                operands.push(operand);
+            }
         }
         let op = Op::Launch { function: &kernel.0.function, geometry, arguments: &arguments };
         let module = kernel.0.module.as_ref().map(|module| &module.code.tracker);
@@ -175,6 +176,18 @@ impl Stream {
 #[inline]
 fn mismatch(param: &Param, argument: &Passed<'_>) -> Option<String> {
     let (id, name) = argument.element;
+    match (argument.texture.map(|(layout, _)| layout.kind), param.kind) {
+        (Some(given), ParamKind::Texture(wanted)) if given != wanted => {
+            return Some(format!("is a texture of {given}, but the kernel takes one of {wanted}"));
+        }
+        (None, ParamKind::Texture(wanted)) => {
+            return Some(format!("is no texture, but the kernel takes one of {wanted}"));
+        }
+        (Some(_), ParamKind::Value | ParamKind::Buffer | ParamKind::WrittenBuffer) => {
+            return Some("is a texture, but the kernel takes none there".to_owned());
+        }
+        _ => {}
+    }
     let size = match (argument.what, param.kind) {
         (What::Value(_), ParamKind::Buffer | ParamKind::WrittenBuffer) => {
             return Some(format!("is a value of {name}, but the kernel takes memory"));

@@ -8,8 +8,10 @@ mod closure;
 mod grid;
 mod launch;
 mod module;
+mod sampler;
 
 pub use arguments::{KernelArg, KernelArgs};
 pub use closure::KernelFn;
 pub use grid::Grid;
 pub use module::{Kernel, Module};
+pub use sampler::Sampler;

@@ -44,6 +44,8 @@ pub(crate) enum Backing {
 pub(crate) struct Limits {
     pub(crate) kernel: KernelAccess,
     pub(crate) host: HostAccess,
+    /// Whether it stands for a device's buffer, even where it is pinned memory.
+    pub(crate) is_configured: bool,
 }
 
 impl Allocation {

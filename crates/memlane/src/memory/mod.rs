@@ -4,7 +4,9 @@
 //! constructor gives zeros or the caller's data.
 
 mod allocation;
+mod array;
 mod buffer;
+mod configured;
 mod host;
 mod linear;
 mod managed;
@@ -14,10 +16,15 @@ mod registered;
 mod run;
 mod span;
 mod traits;
+mod unpooled;
 mod view;
 
 pub(crate) use allocation::{Allocation, Backing};
+pub(crate) use array::count;
+pub use array::{Array, ArrayElement, Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Texture};
 pub use buffer::DeviceBuffer;
+pub use configured::ConfiguredBuffer;
+pub(crate) use configured::has_flags;
 pub use managed::DeviceMemory;
 pub use page_locked::PageLockedMemory;
 pub use registered::RegisteredMemory;

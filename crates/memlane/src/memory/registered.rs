@@ -16,7 +16,7 @@ use super::{Allocation, Backing, Part, or_panic};
 use crate::addresses::{self, Layer};
 use crate::backend::{Call, Driver, Place, Space};
 use crate::context::Context;
-use crate::stream::Owner;
+use crate::stream::{Owner, Stream};
 
 /// A slice or a `Vec` of yours, pinned in place, so that the device copies it directly.
 ///
@@ -55,7 +55,7 @@ pub struct RegisteredMemory<'a, T> {
 }
 
 /// Has a drop, so that the borrow lasts until the memory is unregistered.
-struct Loan<'a>(PhantomData<&'a mut ()>);
+pub(super) struct Loan<'a>(pub(super) PhantomData<&'a mut ()>);
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {}
@@ -82,7 +82,7 @@ impl<'a, T: Pod> RegisteredMemory<'a, T> {
     pub fn try_new(ctx: &Context, data: &'a mut [T]) -> Result<Self> {
         // SAFETY: the bytes are lent for `'a`, which the result cannot outlive.
         let allocation = unsafe {
-            register(ctx, data.as_mut_ptr().expose_provenance(), size_of_val(data), None)
+            register(ctx.stream(), data.as_mut_ptr().expose_provenance(), size_of_val(data), None)
         }?;
         Ok(Self { part: Part::new(allocation, data.len()), vec: None, _loan: Loan(PhantomData) })
     }
@@ -96,7 +96,7 @@ impl<'a, T: Pod> RegisteredMemory<'a, T> {
         let owner: Owner = Box::new(Arc::clone(&vec));
         // SAFETY: the owner keeps the bytes alive, and nothing else reaches them.
         let allocation =
-            unsafe { register(ctx, vec.address, vec.len * size_of::<T>(), Some(owner)) }?;
+            unsafe { register(ctx.stream(), vec.address, vec.len * size_of::<T>(), Some(owner)) }?;
         Ok(Self { part: Part::new(allocation, vec.len), vec: Some(vec), _loan: Loan(PhantomData) })
     }
 
@@ -111,27 +111,23 @@ impl<'a, T: Pod> RegisteredMemory<'a, T> {
             return Ok(elements.to_vec());
         };
         drop(self.part);
-        Ok(match Arc::try_unwrap(vec) {
-            // SAFETY: this was the last owner, and its drop is skipped.
-            Ok(vec) => unsafe { ManuallyDrop::new(vec).rebuild() },
-            // SAFETY: the registration could not end here, but no work is left, and nothing is freed.
-            Err(vec) => ManuallyDrop::new(unsafe { vec.rebuild() }).to_vec(),
-        })
+        // SAFETY: the work on the elements has finished, and no more can start.
+        Ok(unsafe { RawVec::reclaim(vec) })
     }
 }
 
 /// # Safety
 /// The bytes are valid and ours alone while `owner` lives, or with none while the result is used.
-unsafe fn register(
-    ctx: &Context,
+pub(super) unsafe fn register(
+    home: &Stream,
     address: usize,
     bytes: usize,
     owner: Option<Owner>,
 ) -> Result<Allocation> {
-    let driver = &ctx.shared().driver;
+    let driver = &home.shared().driver;
     driver.check()?;
     if bytes == 0 {
-        return Ok(Allocation::empty(ctx.stream(), Space::Pinned));
+        return Ok(Allocation::empty(home, Space::Pinned));
     }
     if !addresses::claim(address..address + bytes) {
         let message =
@@ -145,7 +141,7 @@ unsafe fn register(
     let borrowed = owner.is_none();
     let registration = Registration { driver: Arc::clone(driver), place, owner };
     let mut allocation =
-        Allocation::new(ctx.stream(), place, bytes, Backing::Owned(Box::new(registration)));
+        Allocation::new(home, place, bytes, Backing::Owned(Box::new(registration)));
     allocation.borrowed = borrowed;
     Ok(allocation)
 }
@@ -171,18 +167,34 @@ impl Drop for Registration {
 }
 
 /// A `Vec` taken apart, so that moving it says nothing of its elements, which the device may use.
-struct RawVec<T> {
-    address: usize,
+pub(super) struct RawVec<T> {
+    pub(super) address: usize,
     len: usize,
     capacity: usize,
     element: PhantomData<fn() -> T>,
 }
 
 impl<T> RawVec<T> {
-    fn new(vec: Vec<T>) -> Self {
+    pub(super) fn new(vec: Vec<T>) -> Self {
         let mut vec = ManuallyDrop::new(vec);
         let address = vec.as_mut_ptr().expose_provenance();
         Self { address, len: vec.len(), capacity: vec.capacity(), element: PhantomData }
+    }
+
+    /// The `Vec` itself, or a copy if its registration could not end.
+    ///
+    /// # Safety
+    /// No work uses the elements, now or later.
+    pub(super) unsafe fn reclaim(vec: Arc<Self>) -> Vec<T>
+    where
+        T: Clone,
+    {
+        match Arc::try_unwrap(vec) {
+            // SAFETY: this was the last owner, and its drop is skipped.
+            Ok(vec) => unsafe { ManuallyDrop::new(vec).rebuild() },
+            // SAFETY: no work is left, and nothing is freed.
+            Err(vec) => ManuallyDrop::new(unsafe { vec.rebuild() }).to_vec(),
+        }
     }
 
     /// # Safety

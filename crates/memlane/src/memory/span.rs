@@ -46,6 +46,16 @@ impl<'a> Span<'a> {
         self.allocation.place.space == Space::Pinned
     }
 
+    /// Whether the host can use it as a slice, so that a copy with it counts as the host's access.
+    #[inline]
+    pub(crate) fn is_the_hosts(self) -> bool {
+        self.is_on_host() && !self.allocation.limits.is_configured
+    }
+
+    pub(crate) fn is_array(self) -> bool {
+        self.allocation.place.space == Space::Array
+    }
+
     pub(crate) fn memory_type(self) -> MemoryType {
         if self.is_on_host() { MemoryType::PageLocked } else { MemoryType::Device }
     }

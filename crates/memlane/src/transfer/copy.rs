@@ -130,7 +130,7 @@ impl Stream {
                 self.connect(span)?;
             }
         }
-        if source.is_on_host() || target.is_on_host() {
+        if source.is_the_hosts() || target.is_the_hosts() {
             source.check_host_access(false)?;
             target.check_host_access(true)?;
         }

@@ -3,7 +3,9 @@
 //! The driver never sees a plain slice's address. Slices and files pass through pinned slots, which
 //! several threads fill and drain at once, since one core copies far slower than the link.
 
+mod array;
 mod blocks;
+mod configured;
 mod copy;
 mod engine;
 mod file;

@@ -10,7 +10,8 @@ use super::check_lengths;
 use super::staged::Host;
 use crate::memory::sealed::Spanned;
 use crate::memory::{
-    DeviceBuffer, DeviceMemory, PageLockedMemory, Source, Span, Target, View, ViewMut,
+    ConfiguredBuffer, DeviceBuffer, DeviceMemory, PageLockedMemory, Source, Span, Target, View,
+    ViewMut,
 };
 use crate::size::Bytes;
 use crate::stream::Stream;
@@ -121,7 +122,7 @@ macro_rules! to_vec {
     )*};
 }
 
-to_vec!(DeviceBuffer<T>, View<'_, T>, ViewMut<'_, T>);
+to_vec!(DeviceBuffer<T>, ConfiguredBuffer<'_, T>, View<'_, T>, ViewMut<'_, T>);
 
 impl<T: Pod> DeviceBuffer<T> {
     /// Makes a buffer that holds a copy of `data`. It returns once the slice has been read.

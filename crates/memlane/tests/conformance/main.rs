@@ -14,8 +14,10 @@
 
 mod harness;
 
+mod arrays;
 mod blocks;
 mod calls;
+mod configured;
 mod copies;
 mod cuda_driver;
 mod devices;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use memlane_core::{ContextFlags, Error, ErrorKind, Result};
 
 use super::{
-    Backend, BackendKind, Capabilities, Code, DeviceInfo, EventId, Function, ModuleId, Op, Place,
-    QueueId, Space, Waiting, unsupported,
+    ArrayLayout, Backend, BackendKind, Capabilities, Code, DeviceInfo, EventId, Function, ModuleId,
+    Op, Place, QueueId, Space, Waiting, unsupported,
 };
 use crate::os::{self, Pages};
 pub(crate) use queue::CpuQueue;
@@ -68,7 +68,7 @@ fn block(space: Space, address: usize) -> Place {
     Place {
         space,
         handle: address,
-        host: if space == Space::Device { 0 } else { address },
+        host: if matches!(space, Space::Device | Space::Array) { 0 } else { address },
         offset: 0,
     }
 }
@@ -109,6 +109,11 @@ impl Backend for Cpu {
                 format!("the system refused {bytes} bytes: {cause}"),
             )),
         }
+    }
+
+    /// The elements lie in order, so ops need not tell an array from any other block.
+    fn create_array(&self, layout: ArrayLayout) -> Result<Place> {
+        self.allocate(Space::Array, layout.spans()[2])
     }
 
     unsafe fn free(&self, block: Place, bytes: usize) -> Result<()> {

@@ -75,6 +75,9 @@ impl Kept {
         match *argument {
             Argument::Value(bytes) => Self::Value(bytes.to_vec()),
             Argument::Buffer { start, bytes } => Self::Other(Argument::Buffer { start, bytes }),
+            Argument::Texture { array, layout, sampling } => {
+                Self::Other(Argument::Texture { array, layout, sampling })
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Other libraries share that context and the calling thread. So flags are set only on request, and
 //! every call leaves the thread's current context as it found it.
 
+mod array;
 mod built_in;
 mod discovery;
 mod events;
@@ -23,7 +24,8 @@ use memlane_core::driver::{
 use memlane_core::{ContextFlags, Result};
 
 use super::{
-    Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId, Space, Waiting,
+    ArrayLayout, Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId,
+    Space, Waiting,
 };
 use built_in::BuiltIns;
 use discovery::Limits;
@@ -108,6 +110,7 @@ impl Backend for Cuda {
                 .driver
                 .alloc_managed(bytes)
                 .map(|address| block(space, address, address as usize)),
+            Space::Array => unreachable!("an array needs a layout"),
             Space::Pinned => {
                 let host = self
                     .driver
@@ -119,12 +122,18 @@ impl Backend for Cuda {
         }
     }
 
+    fn create_array(&self, layout: ArrayLayout) -> Result<Place> {
+        let _current = self.enter()?;
+        self.make_array(layout)
+    }
+
     unsafe fn free(&self, block: Place, _bytes: usize) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: `allocate` made the block in this space, and all work on it has finished.
         unsafe {
             match block.space {
                 Space::Device | Space::Managed => self.driver.free(block.handle as DevicePtr),
+                Space::Array => self.free_array(block),
                 Space::Pinned => {
                     self.driver.host_free(ptr::with_exposed_provenance_mut(block.host))
                 }

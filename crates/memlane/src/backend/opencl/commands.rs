@@ -4,7 +4,8 @@ use memlane_core::opencl::{Pitch, Queue};
 use memlane_core::{ErrorKind, Result};
 
 use super::buffer;
-use crate::backend::{BackendKind, Op, Pitched, Place, Space, unsupported};
+use super::image::stored;
+use crate::backend::{BackendKind, Op, Piece, Pitched, Place, Space, unsupported};
 
 /// A queue that is live whenever a method is called. Each method needs its work to keep the
 /// [backend contract](crate::backend).
@@ -17,7 +18,10 @@ impl Commands {
         unsafe {
             match *op {
                 Op::Copy { source, target, bytes } => self.copy(source, target, bytes),
-                Op::Fill { target, bytes, pattern } => self.fill(target, bytes, pattern),
+                Op::Fill { target, bytes, pattern } => match stored(target) {
+                    Some(image) => self.fill_image(image, target.offset, bytes, pattern),
+                    None => self.fill(target, bytes, pattern),
+                },
                 Op::CopyRegion { source, target, extent } => {
                     self.copy_region(source, target, extent)
                 }
@@ -34,6 +38,9 @@ impl Commands {
         // SAFETY: the caller's promise. Only a device block's handle is used as a buffer.
         unsafe {
             match (source.space, target.space) {
+                (Space::Array, _) | (_, Space::Array) => {
+                    return self.copy_image(source, target, bytes);
+                }
                 (Space::Device, Space::Device) => self.0.copy(from, to, bytes),
                 (_, Space::Device) => self.0.write(to.0, to.1, bytes, source.host_ptr()),
                 (Space::Device, _) => self.0.read(from.0, from.1, bytes, target.host_ptr()),
@@ -52,7 +59,15 @@ impl Commands {
         // Within one buffer OpenCL wants equal pitches, and judges overlap only roughly.
         let within_one =
             source.start.space == target.start.space && source.start.handle == target.start.handle;
-        if !within_one {
+        // SAFETY: the caller keeps both blocks alive.
+        let array = |side: Pitched| unsafe { stored(side.start) }.map(|it| &it.layout);
+        if array(source).or(array(target)).is_some() {
+            let sides = [source, target].map(|side| (array(side), side));
+            if let Some(piece) = Piece::of_region(sides, extent) {
+                // SAFETY: the caller's promise.
+                return unsafe { self.copy_piece(source.start, target.start, piece) };
+            }
+        } else if !within_one {
             // SAFETY: the caller's promise.
             match unsafe { self.copy_rectangle(source, target, extent) } {
                 // Drivers have limits on pitches that they do not tell.
@@ -61,14 +76,9 @@ impl Commands {
             }
         }
         let [width, rows, planes] = extent;
-        for plane in 0..planes {
-            for row in 0..rows {
-                let start = |side: Pitched| side.start.at(plane * side.plane + row * side.row);
-                // SAFETY: every row of the region is in bounds on both sides.
-                unsafe { self.copy(start(source), start(target), width) }?;
-            }
-        }
-        Ok(())
+        let mut pairs = source.rows(rows, planes).zip(target.rows(rows, planes));
+        // SAFETY: every row of the region is in bounds on both sides.
+        pairs.try_for_each(|(source, target)| unsafe { self.copy(source, target, width) })
     }
 
     unsafe fn copy_rectangle(

@@ -7,6 +7,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::commands::no_device_side;
+use super::image::{Stored, stored};
 use super::module::Entry;
 use super::params::Role;
 use super::{Commands, buffer};
@@ -51,6 +52,13 @@ impl Commands {
                 }
                 // SAFETY: the kernel is live and locked.
                 (Role::Local, bytes) => unsafe { kernel.set_local(index, bytes as usize) }?,
+                (Role::Sampler, _) => {
+                    let Argument::Texture { array, sampling, .. } = arguments[position - 1] else {
+                        return Err(refuse("takes a texture for each image"));
+                    };
+                    // SAFETY: as above, and the array outlives the launch, as its samplers do.
+                    unsafe { kernel.set_sampler(index, image_of(array).sampler(sampling)?) }?;
+                }
                 (Role::Argument, _) => {
                     // SAFETY: as above, and the caller vouches for the arguments.
                     unsafe { parts.pass(*kernel, index, arguments[position], arguments) }.map_err(
@@ -81,6 +89,7 @@ impl Parts {
         unsafe {
             match argument {
                 Argument::Value(bytes) => kernel.set_value(index, bytes),
+                Argument::Texture { array, .. } => kernel.set_image(index, image_of(array).image),
                 Argument::Buffer { bytes: 0, .. } => kernel.set_buffer(index, None),
                 Argument::Buffer { start, .. } if start.space != Space::Device => {
                     Err(no_device_side())
@@ -97,6 +106,13 @@ impl Parts {
             }
         }
     }
+}
+
+/// # Safety
+/// The array lives for `'a`.
+unsafe fn image_of<'a>(array: Place) -> &'a Stored {
+    // SAFETY: the caller's promise.
+    unsafe { stored(array) }.expect("only an array has a texture")
 }
 
 /// Whether any of the arguments starts inside `block`, past its first byte.

@@ -6,9 +6,11 @@
 
 mod blocks;
 mod commands;
+mod configured;
 mod discovery;
 mod events;
 mod fill;
+mod image;
 mod launch;
 mod module;
 mod params;
@@ -21,7 +23,8 @@ use memlane_core::opencl::Queue;
 use memlane_core::{ContextFlags, Result};
 
 use super::{
-    Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId, Space, Waiting,
+    ArrayLayout, Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId,
+    Space, Waiting,
 };
 pub(crate) use blocks::buffer;
 use commands::Commands;
@@ -74,7 +77,12 @@ impl Backend for OpenCl {
             Space::Device => self.session.allocate_device(bytes),
             Space::Pinned => self.session.allocate_pinned(bytes),
             Space::Managed => Err(super::unsupported(self.capabilities.kind, "managed blocks")),
+            Space::Array => unreachable!("an array needs a layout"),
         }
+    }
+
+    fn create_array(&self, layout: ArrayLayout) -> Result<Place> {
+        self.session.make_image(layout)
     }
 
     unsafe fn free(&self, block: Place, _bytes: usize) -> Result<()> {
@@ -82,6 +90,7 @@ impl Backend for OpenCl {
         unsafe {
             match block.space {
                 Space::Pinned => self.session.free_pinned(block),
+                Space::Array => image::free(block),
                 Space::Device | Space::Managed => buffer(block).release(),
             }
         }
@@ -110,7 +119,8 @@ impl Backend for OpenCl {
     unsafe fn enqueue(&self, id: QueueId, op: &Op<'_>) -> Result<()> {
         // SAFETY: the queue is live, and the caller vouches for the op.
         unsafe {
-            let queued = Commands(queue(id)).lower(op);
+            let commands = Commands(queue(id));
+            let queued = commands.lower(op).and(commands.publish(op));
             // Also after a failure, since part of the op may be queued.
             queued.and(queue(id).flush())
         }

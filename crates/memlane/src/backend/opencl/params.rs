@@ -1,19 +1,22 @@
 //! Learns a kernel's parameters from the driver.
 //!
-//! A `local` pointer takes no argument: it gets the grid's shared bytes.
+//! A `local` pointer takes no argument: it gets the grid's shared bytes. An image and the sampler
+//! after it take one argument together.
 
 use std::any::{TypeId, type_name};
 
 use memlane_core::opencl::{AddressSpace, Kernel};
 use memlane_core::{ErrorKind, Result};
 
-use crate::backend::{BackendKind, Param, ParamKind, unsupported};
+use crate::backend::{ArrayKind, BackendKind, Param, ParamKind, unsupported};
 
 /// Where a parameter's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     /// The launch's next argument.
     Argument,
+    /// The sampling of the argument before.
+    Sampler,
     Local,
 }
 
@@ -33,17 +36,47 @@ pub(super) unsafe fn describe(kernel: Kernel) -> Result<(Vec<Role>, Option<Vec<P
             }
             told => told?,
         };
-        if name == "sampler_t" || name.starts_with("image") && name.ends_with("_t") {
-            return Err(unsupported(BackendKind::OpenCl, &format!("a parameter of type {name}")));
-        }
-        if space == AddressSpace::Local {
-            roles.push(Role::Local);
-        } else {
-            roles.push(Role::Argument);
-            params.push(if space == AddressSpace::Private { value(&name) } else { pointer(&name) });
-        }
+        let follows_image = roles.last() == Some(&Role::Argument)
+            && matches!(params.last(), Some(Param { kind: ParamKind::Texture(_), .. }));
+        let lacks = |what: &str| {
+            unsupported(BackendKind::OpenCl, &format!("parameter {index} of this kernel: {what}"))
+        };
+        let param = match (space, name.as_str()) {
+            (AddressSpace::Local, _) => {
+                roles.push(Role::Local);
+                continue;
+            }
+            (_, "sampler_t") if follows_image => {
+                roles.push(Role::Sampler);
+                continue;
+            }
+            (_, "sampler_t") => return Err(lacks("a sampler that does not follow its image")),
+            (_, name) if name.starts_with("image") && name.ends_with("_t") => {
+                // SAFETY: the caller's promise.
+                if !unsafe { kernel.is_read_only(index) }? {
+                    return Err(lacks("an image that is written"));
+                }
+                let kind = ParamKind::Texture(array_kind(name).ok_or_else(|| lacks(name))?);
+                Param { kind, size: None, element: None }
+            }
+            (AddressSpace::Private, name) => value(name),
+            (_, name) => pointer(name),
+        };
+        roles.push(Role::Argument);
+        params.push(param);
     }
     Ok((roles, Some(params)))
+}
+
+fn array_kind(name: &str) -> Option<ArrayKind> {
+    Some(match name {
+        "image1d_t" => ArrayKind::Line,
+        "image2d_t" => ArrayKind::Plane,
+        "image3d_t" => ArrayKind::Volume,
+        "image1d_array_t" => ArrayKind::Lines,
+        "image2d_array_t" => ArrayKind::Planes,
+        _ => return None,
+    })
 }
 
 fn pointer(name: &str) -> Param {

@@ -95,6 +95,15 @@ impl FileLoader<'_> {
     ) -> Result<()> {
         let stream = self.stream.reaching(target)?.clone();
         target.check_host_access(true)?;
+        if target.is_array() && input.is_direct() && !offset.is_multiple_of(PAGE as u64) {
+            // Direct reads are cut at the file's pages, which could split an element.
+            // SAFETY: the caller's promise, and the new buffer is filled before it is read.
+            return unsafe {
+                let linear = DeviceBuffer::<u8>::uninit(&stream, target.bytes)?;
+                self.read_into(input, offset, linear.part.span())?;
+                stream.copy_span(linear.part.span(), target)
+            };
+        }
         let progress = Progress { done: AtomicU64::new(0), total: target.bytes as u64 };
         // SAFETY: the caller's promise.
         unsafe {

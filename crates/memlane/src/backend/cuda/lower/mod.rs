@@ -3,6 +3,7 @@
 //! Copies, fills and launches take no lock and allocate nothing here. A built-in kernel is used only
 //! where no copy or memset serves, because loading one can wait for every running kernel.
 
+mod array;
 mod fill;
 mod region;
 mod scatter;
@@ -15,6 +16,7 @@ use memlane_core::{ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::Cuda;
+use super::array::stored;
 use crate::backend::{Argument, Geometry, Op, Place, Space};
 
 /// The threads in each block of a built-in kernel.
@@ -54,7 +56,7 @@ pub(super) trait Sink {
 fn copy_address(place: Place) -> DevicePtr {
     match place.space {
         Space::Pinned => (place.host + place.offset) as DevicePtr,
-        Space::Device | Space::Managed => place.address() as DevicePtr,
+        _ => place.address() as DevicePtr,
     }
 }
 
@@ -87,7 +89,15 @@ impl Cuda {
         unsafe {
             match *op {
                 Op::Copy { source, target, bytes } => self.copy(source, target, bytes, sink),
-                Op::Fill { target, bytes, pattern } => self.fill(target, bytes, pattern, sink),
+                Op::Fill { target, bytes, pattern } => match stored(target) {
+                    Some(array) => self.fill_array(array, target, bytes, pattern, sink),
+                    None => self.fill(target, bytes, pattern, sink),
+                },
+                Op::CopyRegion { source, target, extent }
+                    if [source, target].iter().any(|side| side.start.space == Space::Array) =>
+                {
+                    self.copy_array_region(source, target, extent, sink)
+                }
                 Op::CopyRegion { source, target, extent } => {
                     self.copy_region(source, target, extent, sink)
                 }
@@ -114,6 +124,9 @@ impl Cuda {
             match (source.space, target.space) {
                 // The driver copies between host addresses on the calling thread, after a wait.
                 (Space::Pinned, Space::Pinned) => self.copy_span(source, target, bytes, sink),
+                (Space::Array, _) | (_, Space::Array) => {
+                    self.copy_array(source, target, bytes, sink)
+                }
                 _ => sink.copy(copy_address(source), copy_address(target), bytes),
             }
         }
@@ -131,6 +144,10 @@ impl Cuda {
         for argument in arguments {
             addresses.push(match *argument {
                 Argument::Buffer { start, bytes: 1.. } => self.peers.kernel_address(start)?,
+                Argument::Texture { array, sampling, .. } => {
+                    // SAFETY: the caller keeps the array alive.
+                    unsafe { self.texture(array, sampling) }?
+                }
                 _ => 0,
             });
         }
@@ -138,7 +155,7 @@ impl Cuda {
         for (argument, address) in arguments.iter().zip(&addresses) {
             parameters.push(match *argument {
                 Argument::Value(bytes) => parameter(bytes),
-                Argument::Buffer { .. } => parameter(address),
+                Argument::Buffer { .. } | Argument::Texture { .. } => parameter(address),
             });
         }
         let function = Function::from_raw(ptr::with_exposed_provenance_mut(function));

@@ -27,7 +27,9 @@ impl Sizing {
             least_large_slab: if on_device { 16 << 20 } else { 4 << 20 },
             largest_slab: match on_device {
                 true => capabilities.max_block,
-                false => crate::os::total_memory(),
+                false if capabilities.addresses => crate::os::total_memory(),
+                // Pinned memory is then a buffer too, and has a page to spare.
+                false => crate::os::total_memory().min(capabilities.max_block - crate::os::PAGE),
             } / ALIGNMENT
                 * ALIGNMENT,
         }

@@ -116,8 +116,10 @@ impl Stream {
 
     #[inline]
     fn is_in_domain_of(&self, span: Span<'_>) -> bool {
-        self.shared().driver.capabilities.domain
-            == span.allocation.home.shared().driver.capabilities.domain
+        let (own, other) = (self.shared(), span.allocation.home.shared());
+        // An array has no address by which another card could reach it.
+        own.driver.capabilities.domain == other.driver.capabilities.domain
+            && (!span.is_array() || own.device == other.device)
     }
 
     /// Checks that this stream may copy between two spans with no staging, and prepares for it.

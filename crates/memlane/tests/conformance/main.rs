@@ -28,6 +28,7 @@ mod kernels;
 mod limits;
 mod linear;
 mod memory_types;
+mod opencl_driver;
 mod ordering;
 mod regions;
 mod registration;

@@ -41,7 +41,9 @@ pub(super) unsafe fn describe(kernel: Kernel) -> Result<(Vec<Role>, Option<Vec<P
         let lacks = |what: &str| {
             unsupported(BackendKind::OpenCl, &format!("parameter {index} of this kernel: {what}"))
         };
-        let param = match (space, name.as_str()) {
+        // Some compilers leave the access qualifier in an image's type.
+        let name = name.rsplit_once("_only ").map_or(name.as_str(), |(_, name)| name);
+        let param = match (space, name) {
             (AddressSpace::Local, _) => {
                 roles.push(Role::Local);
                 continue;

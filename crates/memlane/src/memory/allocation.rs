@@ -1,16 +1,15 @@
 //! A block of memory, the unfinished work on it, and what must be given back when it ends.
 
-#![forbid(unsafe_code)]
-
 use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, Result};
 
 use super::mirror::Mirror;
 use crate::backend::{ALIGNMENT, Place, Space};
 use crate::bytes::size_of_slice;
-use crate::order::Tracker;
+use crate::order::{Pending, Tracker};
 use crate::pool::{Block, Lease};
 use crate::stream::{Owner, Stream};
 use crate::threads;
@@ -90,6 +89,24 @@ impl Allocation {
         Ok(Self::of_block(home, home.shared().memory.allocate(home.arena(), bytes)?, bytes))
     }
 
+    /// The same, built where it will stay: moving it there is a good part of the cost.
+    pub(super) fn shared_on_device(home: &Stream, bytes: usize) -> Result<Arc<Self>> {
+        let shared = Arc::<Self>::new_uninit();
+        let pool = &home.shared().memory;
+        let found = if bytes > 0 { pool.allocate_at_hand(home.arena(), bytes) } else { None };
+        let Some(Block { lease, place, mut pending, .. }) = found else {
+            return Self::on_device(home, bytes).map(Arc::new);
+        };
+        trace!(bytes, space = ?place.space, "allocation");
+        // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
+        unsafe {
+            let allocation = Arc::as_ptr(&shared).cast::<Self>().cast_mut();
+            allocation.write(Self::new(home, place, bytes, Backing::DevicePool(lease)));
+            (*allocation).tracker.inherit(&mut pending, bytes);
+            Ok(shared.assume_init())
+        }
+    }
+
     /// Pinned memory from the pool, and whether it is known to hold zeros.
     pub(crate) fn pinned(home: &Stream, bytes: usize) -> Result<(Self, bool)> {
         if bytes == 0 {
@@ -124,14 +141,15 @@ impl Drop for Allocation {
             return mem::forget((backing, self.mirror.take()));
         }
         trace!(bytes = self.bytes, space = ?self.place.space, "release");
-        let pending = self.tracker.take();
+        let mut pending = Pending::default();
+        self.tracker.hand_over(&mut pending);
         match backing {
             Backing::Nothing => {}
             Backing::DevicePool(lease) => {
-                shared.memory.release(self.home.arena(), &lease, self.bytes, pending)
+                shared.memory.release(self.home.arena(), &lease, self.bytes, &mut pending)
             }
             Backing::PinnedPool(lease) => {
-                shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, pending)
+                shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, &mut pending)
             }
             Backing::Owned(owner) => threads::clean_up(Box::new(move || match pending.wait() {
                 Ok(()) => drop(owner),

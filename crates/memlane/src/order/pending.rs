@@ -1,33 +1,62 @@
 //! The unfinished work on memory that has no owner: the latest stamp on each timeline.
 
 use memlane_core::Result;
-use smallvec::SmallVec;
 
 use super::Stamp;
 
+/// Every allocation and drop moves one, nearly always with one stamp or none, so it is kept small.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pending(pub(super) SmallVec<[Stamp; 1]>);
+pub(crate) struct Pending {
+    /// `None` only if there are no others.
+    first: Option<Stamp>,
+    #[allow(clippy::box_collection, reason = "one word where a vector takes three")]
+    others: Option<Box<Vec<Stamp>>>,
+}
 
 impl Pending {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.first.is_none()
+    }
+
+    #[inline]
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Stamp> {
+        self.first.iter().chain(self.others.iter().flat_map(|others| others.iter()))
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Stamp> {
+        self.others.as_mut().and_then(|others| others.pop()).or_else(|| self.first.take())
     }
 
     pub(crate) fn add(&mut self, stamp: Stamp) {
         if stamp.is_known_done() {
             return;
         }
-        match self.0.iter_mut().find(|other| other.timeline.id == stamp.timeline.id) {
+        let Some(first) = &mut self.first else {
+            self.first = Some(stamp);
+            return;
+        };
+        let others = self.others.iter_mut().flat_map(|others| others.iter_mut());
+        match std::iter::once(first).chain(others).find(|it| it.timeline.id == stamp.timeline.id) {
             Some(other) => other.count = other.count.max(stamp.count),
-            None => self.0.push(stamp),
+            None => self.others.get_or_insert_default().push(stamp),
+        }
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Stamp) -> bool) {
+        if let Some(others) = &mut self.others {
+            others.retain(&keep);
+        }
+        if self.first.take_if(|first| !keep(first)).is_some() {
+            self.first = self.pop();
         }
     }
 
     /// Takes over all of `other`'s work.
     #[inline]
     pub(crate) fn absorb(&mut self, other: &mut Self) {
-        while let Some(stamp) = other.0.pop() {
+        while let Some(stamp) = other.pop() {
             self.add(stamp);
         }
     }
@@ -36,24 +65,24 @@ impl Pending {
     #[inline]
     pub(crate) fn prune(&mut self) {
         if !self.is_empty() {
-            self.0.retain(|stamp| !stamp.is_known_done());
+            self.retain(|stamp| !stamp.is_known_done());
         }
     }
 
     /// Whether all of it is on the timeline `id`.
     #[inline]
     pub(crate) fn is_only_on(&self, id: u64) -> bool {
-        self.0.iter().all(|stamp| stamp.timeline.id == id)
+        self.is_empty() || self.iter().all(|stamp| stamp.timeline.id == id)
     }
 
     /// Asks the driver about the work on timelines other than `except`, and returns whether none
     /// is left. Work that cannot be asked about counts as unfinished.
     pub(crate) fn poll(&mut self, except: u64) -> bool {
-        self.0.retain(|stamp| stamp.timeline.id == except || !stamp.poll().unwrap_or(false));
+        self.retain(|stamp| stamp.timeline.id == except || !stamp.poll().unwrap_or(false));
         self.is_only_on(except)
     }
 
     pub(crate) fn wait(&self) -> Result<()> {
-        self.0.iter().try_for_each(Stamp::wait)
+        self.iter().try_for_each(Stamp::wait)
     }
 }

@@ -54,5 +54,5 @@ fn wait_for_conflicts(timeline: &Timeline, access: &Access<'_>) -> Result<()> {
         earlier_writes || access.write
     };
     let earlier = access.tracker.overlapping(&access.range, conflicts);
-    earlier.0.iter().try_for_each(|stamp| timeline.wait_for(stamp))
+    earlier.iter().try_for_each(|stamp| timeline.wait_for(stamp))
 }

@@ -41,23 +41,21 @@ impl Tracker {
     pub(crate) fn inherit(&mut self, pending: &mut Pending, bytes: usize) {
         if !pending.is_empty() {
             let uses = self.uses.get_mut();
-            uses.extend(pending.0.drain(..).map(|stamp| Use {
-                stamp,
-                range: 0..bytes,
-                write: true,
-            }));
+            while let Some(stamp) = pending.pop() {
+                uses.push(Use { stamp, range: 0..bytes, write: true });
+            }
             *self.summary.get_mut() = summarize(uses);
         }
     }
 
     /// Hands over the unfinished work, when the allocation ends.
     #[inline]
-    pub(crate) fn take(&mut self) -> Pending {
-        let mut pending = Pending::default();
+    pub(crate) fn hand_over(&mut self, pending: &mut Pending) {
         if std::mem::take(self.summary.get_mut()) != 0 {
-            self.uses.get_mut().drain(..).for_each(|used| pending.add(used.stamp));
+            while let Some(used) = self.uses.get_mut().pop() {
+                pending.add(used.stamp);
+            }
         }
-        pending
     }
 
     /// Whether a use on the timeline `id`, or on the host for 0, is sure to conflict with nothing.

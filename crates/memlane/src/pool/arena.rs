@@ -88,8 +88,6 @@ pub(super) struct Stock {
     /// Bytes that came back here, and that the ledger still counts as granted.
     pub(super) credit: usize,
     latest: Option<Latest>,
-    /// The unfinished work on the latest block.
-    latest_pending: Pending,
     heaps: [Heap; 2],
     parked: Vec<(Class, NodeId, Pending)>,
     pub(super) parked_bytes: usize,
@@ -108,46 +106,48 @@ impl Stock {
         self.heaps[Class::of(size) as usize].nearly_fits(size)
     }
 
-    #[inline(always)]
     pub(super) fn take(&mut self, class: Class, size: usize, fit: Fit) -> Option<Block> {
-        let (node, pending) = match self.latest {
-            Some(latest)
-                if latest.class == class
-                    && self.heaps[class as usize].size(latest.node) == size
-                    && fit.allows_slab(latest.emptied) =>
-            {
-                self.latest = None;
-                self.latest_pending.prune();
-                (latest.node, std::mem::take(&mut self.latest_pending))
-            }
-            _ => {
-                self.list_latest();
-                self.heaps[class as usize].take(size, fit)?
-            }
+        let node = self.take_node(class, size, fit)?;
+        Some(self.block(class, node))
+    }
+
+    /// The first half of [`Self::take`]. [`Self::block`] must follow.
+    #[inline]
+    pub(super) fn take_node(&mut self, class: Class, size: usize, fit: Fit) -> Option<NodeId> {
+        let suits = |latest: &mut Latest| {
+            latest.class == class
+                && self.heaps[class as usize].size(latest.node) == size
+                && fit.allows_slab(latest.emptied)
         };
-        Some(self.block(class, node, pending))
+        if let Some(Latest { node, .. }) = self.latest.take_if(suits) {
+            self.heaps[class as usize].pending(node).prune();
+            return Some(node);
+        }
+        self.list_latest();
+        self.heaps[class as usize].take(size, fit)
     }
 
     #[inline]
     fn list_latest(&mut self) {
         if let Some(Latest { class, node, .. }) = self.latest.take() {
-            self.heaps[class as usize].put(node, std::mem::take(&mut self.latest_pending));
+            self.heaps[class as usize].put(node);
         }
     }
 
     /// Adds a slab and hands out its first `size` bytes.
     pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> Block {
         let class = Class::of(size);
-        let (node, pending) = self.heaps[class as usize].add_slab(slab, pending, size);
-        self.block(class, node, pending)
+        let node = self.heaps[class as usize].add_slab(slab, pending, size);
+        self.block(class, node)
     }
 
-    #[inline]
-    fn block(&self, class: Class, node: NodeId, pending: Pending) -> Block {
+    #[inline(always)]
+    pub(super) fn block(&mut self, class: Class, node: NodeId) -> Block {
+        let heap = &mut self.heaps[class as usize];
         Block {
             lease: Lease { node, class, lender: None },
-            place: self.heaps[class as usize].place(node),
-            pending,
+            place: heap.place(node),
+            pending: std::mem::take(heap.pending(node)),
             zeroed: false,
         }
     }
@@ -157,7 +157,7 @@ impl Stock {
         let Lease { mut node, class, lender } = whole.lease;
         let mut blocks = Vec::with_capacity(sizes.len());
         for &size in sizes {
-            let mut block = self.block(class, node, whole.pending.clone());
+            let mut block = Block { pending: whole.pending.clone(), ..self.block(class, node) };
             block.lease.lender.clone_from(&lender);
             blocks.push(block);
             if blocks.len() < sizes.len() {
@@ -169,19 +169,17 @@ impl Stock {
 
     /// Takes a block back. Returns `false` if its slab is sure to be still in use.
     #[inline]
-    pub(super) fn put(&mut self, class: Class, node: NodeId, pending: Pending) -> bool {
+    pub(super) fn put(&mut self, class: Class, node: NodeId, pending: &mut Pending) -> bool {
         self.list_latest();
-        let heap = &self.heaps[class as usize];
+        let heap = &mut self.heaps[class as usize];
         if pending.is_only_on(self.home) {
             let emptied = heap.slab_held_only_by(node);
             self.latest = Some(Latest { class, node, emptied });
-            if !pending.is_empty() {
-                self.latest_pending = pending;
-            }
+            heap.pending(node).absorb(pending);
             return emptied > 0;
         }
         self.parked_bytes += heap.size(node);
-        self.parked.push((class, node, pending));
+        self.parked.push((class, node, std::mem::take(pending)));
         true
     }
 
@@ -201,7 +199,8 @@ impl Stock {
             if ready {
                 let heap = &mut self.heaps[*class as usize];
                 self.parked_bytes -= heap.size(*node);
-                heap.put(*node, std::mem::take(pending));
+                heap.pending(*node).absorb(pending);
+                heap.put(*node);
             }
             !ready
         });

@@ -42,7 +42,7 @@ struct Node {
     earlier: u32,
     later: u32,
     free: bool,
-    /// Empty unless the node is free.
+    /// The work that earlier owners left. Its next owner takes it with [`Heap::pending`].
     pending: Pending,
 }
 
@@ -84,13 +84,13 @@ impl Heap {
         slab.place.at(node.offset)
     }
 
+    #[inline]
+    pub(super) fn pending(&mut self, node: NodeId) -> &mut Pending {
+        &mut self.node(node.0).pending
+    }
+
     /// Adds a slab and hands out its first `size` bytes.
-    pub(super) fn add_slab(
-        &mut self,
-        slab: Slab,
-        pending: Pending,
-        size: usize,
-    ) -> (NodeId, Pending) {
+    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> NodeId {
         let index = self.slabs.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slabs.push(None);
             self.slabs.len() - 1
@@ -127,7 +127,7 @@ impl Heap {
     }
 
     #[inline]
-    pub(super) fn take(&mut self, size: usize, fit: Fit) -> Option<(NodeId, Pending)> {
+    pub(super) fn take(&mut self, size: usize, fit: Fit) -> Option<NodeId> {
         let id = self.find(size)?;
         let node = self.node(id);
         let (found, whole) = (node.size, node.is_whole_slab());
@@ -165,18 +165,17 @@ impl Heap {
 
     /// Cuts an unlisted node down to `size`, and lists the rest.
     #[inline]
-    fn hand_out(&mut self, id: u32, size: usize) -> (NodeId, Pending) {
+    fn hand_out(&mut self, id: u32, size: usize) -> NodeId {
         let node = self.node(id);
         node.pending.prune();
-        let pending = std::mem::take(&mut node.pending);
         if node.size > size {
             let rest = self.split(NodeId(id), size).0;
-            if !pending.is_empty() {
-                self.node(rest).pending = pending.clone();
+            if !self.node(id).pending.is_empty() {
+                self.node(rest).pending = self.node(id).pending.clone();
             }
             self.list(rest);
         }
-        (NodeId(id), pending)
+        NodeId(id)
     }
 
     /// Cuts a handed-out block after `size` bytes, and returns the upper part, handed out too.
@@ -205,13 +204,12 @@ impl Heap {
         rest.map_or(0, |rest| rest + node.size)
     }
 
-    /// Takes a block back.
+    /// Takes a block back, with the work that [`Self::pending`] holds for it.
     #[inline]
-    pub(super) fn put(&mut self, NodeId(mut id): NodeId, mut pending: Pending) {
+    pub(super) fn put(&mut self, NodeId(mut id): NodeId) {
         let &mut Node { below, above, .. } = self.node(id);
         if above != NONE && self.node(above).free {
             self.unlist(above);
-            pending.absorb(&mut self.node(above).pending);
             self.join(id, above);
         }
         if below != NONE && self.node(below).free {
@@ -220,7 +218,6 @@ impl Heap {
             id = below;
         }
         let node = self.node(id);
-        node.pending.absorb(&mut pending);
         let (size, whole) = (node.size, node.is_whole_slab());
         if whole {
             self.unused_bytes += size;
@@ -230,6 +227,10 @@ impl Heap {
 
     #[inline]
     fn join(&mut self, lower: u32, upper: u32) {
+        if !self.node(upper).pending.is_empty() {
+            let mut pending = std::mem::take(&mut self.node(upper).pending);
+            self.node(lower).pending.absorb(&mut pending);
+        }
         let &mut Node { size, above, .. } = self.node(upper);
         let node = self.node(lower);
         node.size += size;
@@ -318,11 +319,11 @@ mod tests {
             for (units, victim, action) in steps {
                 if action < 2 && !live.is_empty() {
                     let (node, _, _) = live.swap_remove(victim.index(live.len()));
-                    heap.put(node, Pending::default());
+                    heap.put(node);
                     continue;
                 }
                 let size = (units >> (2 * action)).max(1) * ALIGNMENT;
-                let (node, _) = heap.take(size, Fit::SlabUpTo(SLAB)).unwrap_or_else(|| {
+                let node = heap.take(size, Fit::SlabUpTo(SLAB)).unwrap_or_else(|| {
                     assert!(heap.nodes.iter().all(|node| !node.free || node.size < size));
                     slabs += 1;
                     let place = Place { handle: slabs * SLAB, ..Place::nowhere(Space::Device) };
@@ -335,7 +336,7 @@ mod tests {
                 live.push((node, start, start + size));
             }
             for (node, _, _) in live {
-                heap.put(node, Pending::default());
+                heap.put(node);
             }
             prop_assert_eq!(heap.unused_bytes(), slabs * SLAB);
             heap.remove_unused(&mut |_, _| true, &mut Vec::new());

@@ -76,22 +76,31 @@ impl Pool {
     }
 
     /// Hands out a block for `bytes`, which is not 0.
-    #[inline]
     pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
+        match self.allocate_at_hand(arena, bytes) {
+            Some(block) => Ok(block),
+            None => {
+                let block = self.refill(arena, self.sizing.round(bytes), bytes)?;
+                self.ledger.add_live(bytes);
+                Ok(block)
+            }
+        }
+    }
+
+    /// The fast path of [`Self::allocate`]. Once inlined, it leaves the block in registers.
+    #[inline(always)]
+    pub(crate) fn allocate_at_hand(&self, arena: &Arena, bytes: usize) -> Option<Block> {
         let size = self.sizing.round(bytes);
-        let mut stock = arena.lock_lightly();
-        let found = stock.take(Class::of(size), size, self.snug_fit(size));
-        let paid = found.is_some() && stock.credit >= bytes;
-        stock.credit -= if paid { bytes } else { 0 };
-        drop(stock);
-        let block = match found {
-            Some(block) => block,
-            None => self.refill(arena, size, bytes)?,
-        };
-        if !paid {
+        let (class, mut stock) = (Class::of(size), arena.lock_lightly());
+        let node = stock.take_node(class, size, self.snug_fit(size))?;
+        let block = stock.block(class, node);
+        if let Some(rest) = stock.credit.checked_sub(bytes) {
+            stock.credit = rest;
+        } else {
+            drop(stock);
             self.ledger.add_live(bytes);
         }
-        Ok(block)
+        Some(block)
     }
 
     /// Hands out a block for each size, none 0, with one driver call at most. Returns `None` where
@@ -112,17 +121,17 @@ impl Pool {
 
     /// Takes back a block that was handed out for `bytes`, with the work still running on it.
     #[inline]
-    pub(crate) fn release(&self, arena: &Arena, lease: &Lease, bytes: usize, pending: Pending) {
+    pub(crate) fn release(
+        &self,
+        arena: &Arena,
+        lease: &Lease,
+        bytes: usize,
+        pending: &mut Pending,
+    ) {
         #[cfg(feature = "unstable-testing")]
-        let pending = match self
-            .supplier
-            .driver
-            .hooks
-            .is_disabled(crate::backend::hooks::Safeguard::InheritUses)
-        {
-            true => Pending::default(),
-            false => pending,
-        };
+        if self.supplier.driver.hooks.is_disabled(crate::backend::hooks::Safeguard::InheritUses) {
+            *pending = Pending::default();
+        }
         let mut stock = lease.lender.as_deref().unwrap_or(arena).lock_lightly();
         self.ledger.refund(&mut stock, bytes);
         let may_empty_a_slab = stock.put(lease.class, lease.node, pending);

@@ -175,8 +175,8 @@ impl Slots {
         });
     }
 
-    fn put_back(&self, held: &Held, pending: Pending) {
-        self.arena.lock().put(held.lease.class, held.lease.node, pending);
+    fn put_back(&self, held: &Held, mut pending: Pending) {
+        self.arena.lock().put(held.lease.class, held.lease.node, &mut pending);
     }
 
     /// Gives back every slot that no running transfer holds.

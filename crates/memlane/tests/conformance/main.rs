@@ -30,6 +30,7 @@ mod linear;
 mod memory_types;
 mod opencl_driver;
 mod ordering;
+mod pools;
 mod regions;
 mod registration;
 mod staging;

@@ -1,11 +1,12 @@
 //! What the benchmarks ask of the operating system. Only Linux answers all of it.
 
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub(crate) use system::{allow_cores, cpu_time};
+pub(crate) use system::{allow_cores, cpu_time, evict, open_direct};
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -26,9 +27,34 @@ fn field(path: &str, name: &str) -> Result<String> {
     Ok(value.trim().to_owned())
 }
 
+/// Follows the most memory that this process holds, pinned memory included.
+pub(crate) struct MemoryWatch {
+    at_start: usize,
+}
+
+impl MemoryWatch {
+    /// `None` where the system does not tell.
+    pub(crate) fn start() -> Option<Self> {
+        // This lowers the process's high-water mark to what it holds now.
+        fs::write("/proc/self/clear_refs", "5").ok()?;
+        Some(Self { at_start: Self::high_water()? })
+    }
+
+    pub(crate) fn growth(&self) -> Option<usize> {
+        Some(Self::high_water()?.saturating_sub(self.at_start))
+    }
+
+    fn high_water() -> Option<usize> {
+        let text = field("/proc/self/status", "VmHWM").ok()?;
+        Some(text.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod system {
     use std::io;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::OpenOptionsExt;
 
     use anyhow::ensure;
 
@@ -40,6 +66,20 @@ mod system {
         // SAFETY: the pointer is valid for one write.
         unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    /// Drops a file that has been written out from the system's cache.
+    pub(crate) fn evict(file: &File) -> Result<()> {
+        // SAFETY: it is only advice, on an open file.
+        let code =
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        ensure!(code == 0, io::Error::from_raw_os_error(code));
+        Ok(())
+    }
+
+    pub(crate) fn open_direct(path: &Path) -> Result<File> {
+        let opened = File::options().read(true).custom_flags(libc::O_DIRECT).open(path);
+        opened.context("opening the file for direct I/O; try another --dir")
     }
 
     /// Confines this thread, and whatever it starts, to `count` processors: of separate cores, as
@@ -75,6 +115,14 @@ mod system {
 
     pub(crate) fn cpu_time() -> Duration {
         Duration::ZERO
+    }
+
+    pub(crate) fn evict(_: &File) -> Result<()> {
+        bail!("emptying the cache needs Linux")
+    }
+
+    pub(crate) fn open_direct(_: &Path) -> Result<File> {
+        bail!("direct I/O needs Linux")
     }
 
     pub(crate) fn allow_cores(_: usize) -> Result<()> {

@@ -119,6 +119,15 @@ impl Row {
         named.min_by(|a, b| a.median.total_cmp(&b.median))
     }
 
+    /// A row that has only each contender's first lap.
+    pub(crate) fn first_laps(&self, name: &str) -> Self {
+        let first = |figure: &Figure| {
+            let (median, quartiles) = (figure.first, [figure.first; 2]);
+            Figure { median, quartiles, laps: 1, ..figure.clone() }
+        };
+        self.figures.iter().map(first).fold(Self::new(name), Self::figure)
+    }
+
     pub(crate) fn note(mut self, text: impl Into<String>) -> Self {
         self.notes.push(text.into());
         self

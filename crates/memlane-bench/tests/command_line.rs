@@ -31,6 +31,13 @@ fn every_default_group_runs_and_moves_the_right_bytes() {
 }
 
 #[test]
+fn the_large_checkpoint_runs_when_it_is_named() {
+    let (output, rows) = rows(&["large"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    assert_eq!(rows[0]["figures"][1]["label"], "a tenth");
+}
+
+#[test]
 fn a_sweep_repeats_only_the_staged_groups() {
     let (_, rows) =
         rows(&["to_vec", "launch", "--ours-only", "--staging-threads=1,2", "--staging-limit=8MiB"]);

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod blocks;
+mod checkpoint;
 mod decode;
 mod file;
 mod kv_cache;
@@ -34,6 +35,10 @@ impl Group {
     const fn staged(self) -> Self {
         Self { staged: true, ..self }
     }
+
+    const fn opt_in(self) -> Self {
+        Self { opt_in: true, ..self }
+    }
 }
 
 pub(crate) static ALL: &[Group] = &[
@@ -50,6 +55,10 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("blocks", blocks::run, "copy_blocks, 4096 at a time"),
     Group::new("kv", kv_cache::run, "a KV cache's blocks, and a kernel beside them"),
     Group::new("strided", strided::run, "a device copy of 16-byte rows"),
+    Group::new("checkpoint", checkpoint::cached, "2.2 GB, cached, beside Python's loaders")
+        .staged(),
+    Group::new("large", checkpoint::large, "a checkpoint of 22 GB, cached").staged().opt_in(),
+    Group::new("uncached", checkpoint::uncached, "2.2 GB from the disk").staged().opt_in(),
 ];
 
 pub(crate) fn find(name: &str) -> Result<&'static Group> {

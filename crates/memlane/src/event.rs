@@ -3,13 +3,14 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
 use memlane_core::Result;
 
-use crate::backend::{Fence, Waiting};
-use crate::order::Stamp;
+use crate::order::{Signal, Stamp, Ticket};
 use crate::stream::Stream;
 
 /// How long a wait asks before it sleeps. Being woken takes about as long.
@@ -17,7 +18,8 @@ const WATCH: Duration = Duration::from_micros(50);
 
 /// A point in a stream, which completes with all the work before it.
 ///
-/// Memory needs no events to stay in order. They are for learning when work is done.
+/// Memory needs no events to stay in order. They are for learning when work is done, by
+/// blocking or by [awaiting](EventFuture) one.
 ///
 /// ```
 /// use memlane::prelude::*;
@@ -33,7 +35,7 @@ const WATCH: Duration = Duration::from_micros(50);
 #[derive(Clone)]
 #[doc(alias = "cudaEvent_t", alias = "CUevent", alias = "cl_event")]
 pub struct Event {
-    fence: Arc<Fence>,
+    signal: Arc<Signal>,
     /// Taken before the fence was recorded.
     stamp: Stamp,
 }
@@ -45,7 +47,7 @@ impl Event {
     /// `DeviceLost` if work in the context failed fatally.
     #[doc(alias = "cudaEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        let passed = self.fence.is_passed()?;
+        let passed = self.signal.fence.is_passed()?;
         if passed {
             self.stamp.confirm();
         }
@@ -64,7 +66,7 @@ impl Event {
                 return Ok(());
             }
         }
-        self.fence.synchronize()?;
+        self.signal.fence.synchronize()?;
         self.stamp.confirm();
         self.stamp.timeline.queue.driver.check()
     }
@@ -80,7 +82,7 @@ impl Stream {
         self.shared().driver.check()?;
         let timeline = self.timeline();
         let stamp = timeline.now();
-        Ok(Event { fence: Arc::new(timeline.queue.record(Waiting::Asleep)?), stamp })
+        Ok(Event { signal: timeline.waiter.record(&timeline.queue)?, stamp })
     }
 
     /// Holds the stream's later work back until `event` completes. That blocks the caller only if
@@ -92,12 +94,78 @@ impl Stream {
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.shared().driver.check()?;
         event.stamp.timeline.queue.driver.check()?;
-        self.timeline().queue.wait_for(&event.fence)
+        self.timeline().queue.wait_for(&event.signal.fence)
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event").finish_non_exhaustive()
+    }
+}
+
+/// What awaiting an [`Event`] or a `&Event` polls. It works on any executor.
+///
+/// A thread of the event's stream sleeps until the event completes, and then wakes the task. The
+/// result is that of [`Event::synchronize`], or `Io` if that thread cannot start.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// async fn clear(stream: &Stream, memory: &mut PageLockedMemory<u8>) -> memlane::Result<()> {
+///     stream.fill(memory, 0)?;
+///     stream.record()?.await
+/// }
+///
+/// let ctx = Context::new()?;
+/// let mut memory = PageLockedMemory::from_slice(&ctx, &[1, 2, 3])?;
+/// pollster::block_on(clear(ctx.stream(), &mut memory))?;
+/// assert_eq!(memory[..], [0, 0, 0]); // has nothing left to wait for
+/// # Ok::<(), memlane::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing waits for the event unless this is awaited"]
+pub struct EventFuture {
+    event: Event,
+    ticket: Option<Ticket>,
+}
+
+impl IntoFuture for Event {
+    type Output = Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        EventFuture { event: self, ticket: None }
+    }
+}
+
+impl IntoFuture for &Event {
+    type Output = Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        self.clone().into_future()
+    }
+}
+
+impl Future for EventFuture {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<()>> {
+        let Self { event, ticket } = self.get_mut();
+        // This also fails in a forked child, before any lock is taken.
+        if event.is_complete()? {
+            return Poll::Ready(Ok(()));
+        }
+        let waited = event.stamp.timeline.waiter.watch(&event.signal, ticket, cx.waker());
+        waited.map_ok(|()| event.stamp.confirm())
+    }
+}
+
+impl Drop for EventFuture {
+    fn drop(&mut self) {
+        if !self.event.stamp.timeline.queue.driver.is_forked() {
+            self.event.signal.leave(&mut self.ticket);
+        }
     }
 }

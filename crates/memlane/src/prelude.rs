@@ -8,7 +8,7 @@ pub use memlane_core::{
 pub use crate::backend::{BackendKind, Sampling};
 pub use crate::context::Context;
 pub use crate::device::Device;
-pub use crate::event::Event;
+pub use crate::event::{Event, EventFuture};
 pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
 pub use crate::memory::{
     Array, ArrayElement, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory, Dimension, Ix1,
@@ -17,4 +17,4 @@ pub use crate::memory::{
 };
 pub use crate::stats::Stats;
 pub use crate::stream::Stream;
-pub use crate::transfer::{FileLoader, FileRange, Pitch, Region};
+pub use crate::transfer::{FileLoader, FileRange, Pitch, Region, Transfer, TransferError};

@@ -150,6 +150,9 @@ impl Stream {
 impl Drop for Inner {
     fn drop(&mut self) {
         self.arena.abandon();
+        if let Timelines::One(timeline) = &self.timelines {
+            timeline.retire();
+        }
     }
 }
 

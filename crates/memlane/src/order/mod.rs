@@ -11,8 +11,10 @@ mod pending;
 mod submit;
 mod timeline;
 mod tracker;
+mod waiter;
 
 pub(crate) use pending::Pending;
 pub(crate) use submit::{Access, Work, submit};
 pub(crate) use timeline::{Stamp, Timeline};
 pub(crate) use tracker::Tracker;
+pub(crate) use waiter::{Signal, Ticket};

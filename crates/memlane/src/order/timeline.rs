@@ -10,8 +10,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use super::waiter::Waiter;
 use crate::backend::{Fence, Queue, Waiting};
 use crate::lock::Lock;
+use crate::threads::Courier;
 
 /// After another stream has needed an event, this many submissions record one at once. An event
 /// that is recorded late also covers later work, which would stop two streams from overlapping.
@@ -40,6 +42,9 @@ pub(crate) struct Timeline {
     marks: Lock<VecDeque<Mark>>,
     /// For other timelines, the highest count that this queue already waits for.
     seen: Lock<VecDeque<(u64, u64)>>,
+    pub(crate) waiter: Waiter,
+    /// Runs the transfers that do not block their caller.
+    pub(crate) transfers: Courier,
 }
 
 impl Timeline {
@@ -54,7 +59,15 @@ impl Timeline {
             completed: AtomicU64::new(0),
             marks: Lock::default(),
             seen: Lock::default(),
+            waiter: Waiter::new(),
+            transfers: Courier::new("transfer"),
         })
+    }
+
+    /// Lets the threads end with the stream, which stamps in a pool can outlive by far.
+    pub(crate) fn retire(&self) {
+        self.waiter.thread.retire();
+        self.transfers.retire();
     }
 
     /// Counts work that has just been enqueued, and returns its count.

@@ -1,12 +1,16 @@
 //! The threads that memlane starts. One that cannot start is never a panic.
 
+mod courier;
 mod workers;
 
 use std::cell::Cell;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
+use std::task::Waker;
 use std::thread::{Builder, JoinHandle};
 
+pub(crate) use courier::Courier;
 pub(crate) use workers::Workers;
 
 thread_local! {
@@ -32,6 +36,21 @@ pub(crate) fn forbid_waiting() {
 
 pub(crate) fn may_wait() -> bool {
     !MUST_NOT_WAIT.get()
+}
+
+/// Runs user code on a thread that must outlive it. The panic hook has reported any panic.
+fn contain(code: impl FnOnce()) {
+    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(code)) {
+        // Dropping the payload can panic in its turn.
+        std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    }
+}
+
+/// Wakes a task from a thread that other futures depend on. The waker may panic, or drop memory.
+pub(crate) fn wake(waker: Waker) {
+    let before = MUST_NOT_WAIT.replace(true);
+    contain(|| waker.wake());
+    MUST_NOT_WAIT.set(before);
 }
 
 /// Runs clean-up that waits for the device: here if this thread may wait, else on a new thread.

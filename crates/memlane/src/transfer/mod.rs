@@ -9,12 +9,14 @@ mod configured;
 mod copy;
 mod engine;
 mod file;
+mod owned;
 mod plan;
 mod region;
 mod slices;
 mod staged;
 
 pub use file::{FileLoader, FileRange};
+pub use owned::{Transfer, TransferError};
 pub use region::{Pitch, Region};
 
 use memlane_core::{Error, ErrorKind, Result};

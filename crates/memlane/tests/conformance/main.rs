@@ -24,6 +24,7 @@ mod devices;
 #[cfg(unix)]
 mod files;
 mod fills;
+mod futures;
 mod kernels;
 mod limits;
 mod linear;

@@ -76,7 +76,7 @@ impl FileRange {
 /// # Ok::<(), memlane::Error>(())
 /// ```
 pub struct FileLoader<'a> {
-    stream: Stream,
+    pub(super) stream: Stream,
     direct: bool,
     progress: Box<dyn FnMut(u64, Option<u64>) + Send + 'a>,
 }

@@ -47,7 +47,6 @@ pub(crate) unsafe fn fill(target: *mut u8, bytes: usize, pattern: &[u8]) {
 pub(crate) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
     #[cfg(target_arch = "x86_64")]
     {
-        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         const LINE: usize = 64;
         let head = target.align_offset(LINE).min(source.len());
         let tail = head + (source.len() - head) / LINE * LINE;
@@ -56,14 +55,33 @@ pub(crate) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
         // x86-64 has SSE2, and the fence orders the streaming stores before any later access.
         unsafe {
             ptr::copy_nonoverlapping(from, target, head);
-            for line in (head..tail).step_by(LINE) {
-                let values =
-                    [0, 16, 32, 48].map(|at| (at, _mm_loadu_si128(from.add(line + at).cast())));
-                for (at, value) in values {
-                    _mm_stream_si128(target.add(line + at).cast(), value);
-                }
-            }
-            _mm_sfence();
+            // In assembly, since unoptimised intrinsics would make a debug build's downloads crawl.
+            std::arch::asm!(
+                "jmp 3f",
+                "2:",
+                "movdqu {a}, [{from} + {at}]",
+                "movdqu {b}, [{from} + {at} + 16]",
+                "movdqu {c}, [{from} + {at} + 32]",
+                "movdqu {d}, [{from} + {at} + 48]",
+                "movntdq [{target} + {at}], {a}",
+                "movntdq [{target} + {at} + 16], {b}",
+                "movntdq [{target} + {at} + 32], {c}",
+                "movntdq [{target} + {at} + 48], {d}",
+                "add {at}, 64",
+                "3:",
+                "cmp {at}, {tail}",
+                "jb 2b",
+                "sfence",
+                from = in(reg) from,
+                target = in(reg) target,
+                at = inout(reg) head => _,
+                tail = in(reg) tail,
+                a = out(xmm_reg) _,
+                b = out(xmm_reg) _,
+                c = out(xmm_reg) _,
+                d = out(xmm_reg) _,
+                options(nostack),
+            );
             ptr::copy_nonoverlapping(from.add(tail), target.add(tail), source.len() - tail);
         }
     }

@@ -14,7 +14,7 @@ const PLOT_BOTTOM: f64 = 376.0;
 const LINE_HEIGHT: f64 = 15.0;
 
 const STYLE: &str = "<style>
-svg { font: 13px system-ui, 'Segoe UI', Helvetica, Arial, sans-serif; color: #1f2328 }
+svg { font-family: system-ui, 'Segoe UI', Helvetica, Arial, sans-serif; font-size: 13px; color: #1f2328 }
 text { fill: currentColor }
 path { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: round }
 circle { fill: currentColor }
@@ -50,7 +50,7 @@ const SERIES: [Series; 3] = [
 
 /// The lines of the SVG file.
 pub(super) fn draw(report: &Report) -> Vec<String> {
-    let title = format!("Copies between the host and {}", xml(&report.device_name));
+    let title = format!("{}: copies from and to the host", xml(&report.device_name));
     let mut svg = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" role="img">"#

@@ -1,11 +1,42 @@
 //! The program, on the CPU backend at small sizes. No test looks at a time.
 
-use std::process::{Command, Output};
+use std::env;
+use std::process::{Command, ExitCode, Output};
 
+use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 
+/// With this set, the executable is the program: cargo tells a test of no example's path.
+const AS_PROGRAM: &str = "MEMLANE_BENCH_AS_PROGRAM";
+
+fn main() -> ExitCode {
+    if env::var_os(AS_PROGRAM).is_some() {
+        return memlane_bench::run();
+    }
+    macro_rules! trial {
+        ($test:ident) => {
+            Trial::test(stringify!($test), || {
+                $test();
+                Ok(())
+            })
+        };
+    }
+    let trials = vec![
+        trial!(every_default_group_runs_and_moves_the_right_bytes),
+        trial!(the_large_checkpoint_runs_when_it_is_named),
+        trial!(a_sweep_repeats_only_the_staged_groups),
+        #[cfg(target_os = "linux")]
+        trial!(a_group_that_kills_the_process_stops_no_other),
+        #[cfg(target_os = "linux")]
+        trial!(the_cores_allowed_reach_the_process_that_measures),
+        trial!(an_unknown_group_is_refused_with_the_list),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
 fn bench(arguments: &[&str]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_memlane-bench"));
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.env(AS_PROGRAM, "1");
     command.args(["--device=cpu", "--shrink=256", "--laps=1"]).args(arguments).output().unwrap()
 }
 
@@ -21,7 +52,6 @@ fn names(rows: &[Value]) -> Vec<&str> {
     rows.iter().map(|row| row["name"].as_str().unwrap()).collect()
 }
 
-#[test]
 fn every_default_group_runs_and_moves_the_right_bytes() {
     let (output, rows) = rows(&[]);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
@@ -30,14 +60,12 @@ fn every_default_group_runs_and_moves_the_right_bytes() {
     assert_eq!(row("decode trace, memory")["verdict"], "met");
 }
 
-#[test]
 fn the_large_checkpoint_runs_when_it_is_named() {
     let (output, rows) = rows(&["large"]);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     assert_eq!(rows[0]["figures"][1]["label"], "a tenth");
 }
 
-#[test]
 fn a_sweep_repeats_only_the_staged_groups() {
     let (_, rows) =
         rows(&["to_vec", "launch", "--ours-only", "--staging-threads=1,2", "--staging-limit=8MiB"]);
@@ -47,12 +75,12 @@ fn a_sweep_repeats_only_the_staged_groups() {
 }
 
 #[cfg(target_os = "linux")]
-#[test]
 fn a_group_that_kills_the_process_stops_no_other() {
     // A limit on file size ends the process that writes the file.
     let output = Command::new("sh")
         .args(["-c", "ulimit -c 0; ulimit -f 8; exec \"$0\" --device=cpu --laps=1 file launch"])
-        .arg(env!("CARGO_BIN_EXE_memlane-bench"))
+        .arg(env::current_exe().unwrap())
+        .env(AS_PROGRAM, "1")
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
@@ -61,13 +89,11 @@ fn a_group_that_kills_the_process_stops_no_other() {
 }
 
 #[cfg(target_os = "linux")]
-#[test]
 fn the_cores_allowed_reach_the_process_that_measures() {
     let output = bench(&["launch", "--cores=1"]);
     assert!(String::from_utf8_lossy(&output.stdout).contains("; 1 cores of"), "{output:?}");
 }
 
-#[test]
 fn an_unknown_group_is_refused_with_the_list() {
     let output = bench(&["uplaod"]);
     assert_eq!(output.status.code(), Some(2));

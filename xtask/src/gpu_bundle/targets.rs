@@ -28,9 +28,9 @@ impl Target {
             "example" if target["crate_types"][0] == "cdylib" => {
                 ("lib", format!("lib{}.so", name.replace('-', "_")))
             }
+            "example" if package.ends_with("-bench") => ("bench", name.to_owned()),
             "example" => ("examples", name.to_owned()),
             "bench" => ("bench", name.to_owned()),
-            "bin" if package.ends_with("-bench") => ("bench", name.to_owned()),
             "bin" => ("bin", name.to_owned()),
             _ => return None,
         };
@@ -85,19 +85,20 @@ pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     // narrower bundle reuses a wider one's work.
     const WORKSPACE: [&str; 3] = ["--workspace", "--exclude=xtask", FORMAT];
     const TESTS: [&str; 2] = ["--profile=gpu-tests", "--all-features"];
-    let flags = |kinds: &[&str]| -> Vec<String> {
-        let chosen = targets.iter().filter(|target| kinds.contains(&target.kind.as_str()));
-        chosen.map(|target| format!("--{}={}", target.kind, target.name)).collect()
-    };
-    let (programs, tests) = (flags(&["bin", "bench"]), flags(&["test", "example"]));
+    let flag = |target: &Target| format!("--{}={}", target.kind, target.name);
+    let (programs, tests): (Vec<_>, Vec<_>) =
+        (targets.iter().filter(|target| target.kind != "lib"))
+            .partition(|target| matches!(target.folder, "bin" | "bench"));
     let mut messages = String::new();
     // Programs are built as users get them, since test hooks and tracing would slow what they
     // measure. They come first, so that the copies which tests build of them are not the ones found.
     if !programs.is_empty() {
-        messages +=
-            &command::output(cargo().args(["build", "--release"]).args(WORKSPACE).args(programs))?;
+        // Only their own packages, since an example brings in the dev-dependencies of all those named.
+        let chosen = programs.iter().flat_map(|it| [format!("--package={}", it.package), flag(it)]);
+        messages += &command::output(cargo().args(["build", "--release", FORMAT]).args(chosen))?;
     }
     if !tests.is_empty() {
+        let tests = tests.into_iter().map(flag);
         messages += &command::output(cargo().arg("build").args(WORKSPACE).args(TESTS).args(tests))?;
     }
     if targets.iter().any(|target| target.kind == "lib") {

@@ -21,7 +21,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-fn main() -> ExitCode {
+/// Does what the process's arguments ask.
+pub fn run() -> ExitCode {
     let options = options::Options::parse();
     let outcome = match options.worker_from {
         Some(first) => worker::run(&options, first),

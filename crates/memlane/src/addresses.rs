@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use memlane_core::MemoryType;
 
-use crate::lock::Lock;
+use crate::os::PerProcess;
 
 /// Why a range is listed. Ranges of one layer never overlap, and the first layer to match decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(crate) enum Layer {
 /// For each layer: start, then end and type.
 type Table = [BTreeMap<usize, (usize, MemoryType)>; 3];
 
-static TABLE: Lock<Table> = Lock::new([const { BTreeMap::new() }; 3]);
+static TABLE: PerProcess<Table> = PerProcess::new([const { BTreeMap::new() }; 3]);
 
 fn find(table: &Table, range: &Range<usize>) -> Option<MemoryType> {
     table.iter().find_map(|layer| {

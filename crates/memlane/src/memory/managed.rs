@@ -14,12 +14,12 @@ use super::{Allocation, Backing, PageLockedMemory, Part, or_panic};
 use crate::addresses::{self, Layer};
 use crate::backend::{BackendKind, Call, Driver, Place, Space};
 use crate::device::Device;
-use crate::lock::Lock;
+use crate::os::PerProcess;
 use crate::size::Bytes;
 use crate::stream::Stream;
 
 /// The managed bytes on each device.
-static PROMISED: Lock<Vec<(Device, usize)>> = Lock::new(Vec::new());
+static PROMISED: PerProcess<Vec<(Device, usize)>> = PerProcess::new(Vec::new());
 
 /// Managed memory: kernels use it as device memory, and the host as a slice.
 ///

@@ -1,7 +1,12 @@
 //! Telling a forked child from its parent, at the cost of one load.
 
+use std::sync::MutexGuard;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+
+use once_cell::race::OnceBox;
+
+use crate::lock::Lock;
 
 /// How many forks lie between the first process and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -32,17 +37,20 @@ impl Process {
     }
 }
 
-/// Whether the process has loaded a shared library. `false` where the system does not tell.
-pub(crate) fn is_library_loaded(name: &std::ffi::CStr) -> bool {
-    #[cfg(target_os = "linux")]
-    // SAFETY: with `RTLD_NOLOAD` no code is loaded or run, and the reference is given back.
-    unsafe {
-        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        !handle.is_null() && libc::dlclose(handle) == 0
+/// A lock for a static. A forked child starts again with the default value, since its copy of the
+/// parent's may be held, half changed, by a thread that did not come along.
+pub(crate) struct PerProcess<T> {
+    own: Lock<T>,
+    child: OnceBox<Self>,
+}
+
+impl<T: Default> PerProcess<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self { own: Lock::new(value), child: OnceBox::new() }
     }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = name;
-        false
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        let fresh = || Box::new(Self::new(T::default()));
+        (0..Process::current().0).fold(self, |older, _| older.child.get_or_init(fresh)).own.lock()
     }
 }

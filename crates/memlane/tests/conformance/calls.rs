@@ -10,20 +10,6 @@ tests![
     host_access_with_nothing_pending_makes_no_call,
 ];
 
-const CALLS: [Call; 11] = [
-    Call::Query,
-    Call::Allocate,
-    Call::Register,
-    Call::Create,
-    Call::Release,
-    Call::Enqueue,
-    Call::Record,
-    Call::WaitForEvent,
-    Call::Poll,
-    Call::SynchronizeEvent,
-    Call::SynchronizeQueue,
-];
-
 /// The calls that `work` makes, leaving out the kinds that it does not make.
 fn calls(ctx: &Context, work: impl FnOnce() -> Outcome) -> Outcome<Vec<(Call, u64)>> {
     let before = CALLS.map(|call| (call, testing::count(ctx, call)));

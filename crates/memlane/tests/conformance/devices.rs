@@ -127,8 +127,13 @@ fn an_empty_memlane_device_is_unset_and_an_unknown_one_is_an_error(_: &Context) 
     Ok(())
 }
 
+/// Newer CUDA drivers always keep local memory at its largest, and report that as they please.
+fn chosen(ctx: &Context, flags: ContextFlags) -> ContextFlags {
+    if ctx.device().backend() == Cuda { flags - ContextFlags::LMEM_RESIZE_TO_MAX } else { flags }
+}
+
 fn a_context_has_the_flags_that_it_was_given(ctx: &Context) -> Outcome {
-    assert_eq!(ctx.flags()?, ContextFlags::default());
+    assert_eq!(chosen(ctx, ctx.flags()?), ContextFlags::default());
     // The default comes last, since on CUDA the flags belong to the whole process.
     for flags in [
         ContextFlags::SCHED_SPIN,
@@ -137,7 +142,7 @@ fn a_context_has_the_flags_that_it_was_given(ctx: &Context) -> Outcome {
         ContextFlags::default(),
     ] {
         let ctx = ctx.device().create_context_with(flags)?;
-        assert_eq!(ctx.flags()?, flags | ContextFlags::MAP_HOST);
+        assert_eq!(chosen(&ctx, ctx.flags()?), chosen(&ctx, flags | ContextFlags::MAP_HOST));
         assert_eq!(DeviceBuffer::from_slice(&ctx, &[1_u8, 2, 3])?.to_vec()?, [1, 2, 3]);
     }
     Ok(())
@@ -151,7 +156,7 @@ fn two_scheduling_flags_are_refused(ctx: &Context) -> Outcome {
         let outcome = ctx.device().create_context_with(flags);
         assert_refused(outcome, ErrorKind::InvalidArgument, &["SCHED_YIELD"]);
     }
-    assert_eq!(ctx.flags()?, ContextFlags::default());
+    assert_eq!(chosen(ctx, ctx.flags()?), ContextFlags::default());
     Ok(())
 }
 

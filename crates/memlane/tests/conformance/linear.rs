@@ -259,7 +259,7 @@ fn len_and_debug_never_wait(ctx: &Context) -> Outcome {
     for kind in [Kind::Device, Kind::Managed, Kind::PageLocked, Kind::Registered] {
         let mut memory = kind.zeros::<u32>(ctx.stream(), 12)?;
         let gate = kernels.gate(ctx.stream())?;
-        ctx.stream().copy(&source, &mut memory.all_mut())?;
+        kernels.mix(ctx.stream(), &source, &mut memory.all_mut(), 12, 0)?;
         assert_eq!(memory.len(), 12);
         assert!(memory.describe().contains("12"), "{}", memory.describe());
         assert!(format!("{:?}", memory.view(1..12)).contains("11"));

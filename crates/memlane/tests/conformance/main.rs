@@ -7,8 +7,11 @@
 //! |---|---|
 //! | `MEMLANE_TEST_REQUIRE=cuda,opencl` | These backends' tests fail if the backend is absent. |
 //! | `MEMLANE_TEST_SCALE=64` | Divides the large sizes and counts, for slow tools. |
-//! | `MEMLANE_TEST_SANITIZER=1` | A device checker is watching: no traps, leaks or gates. |
+//! | `MEMLANE_TEST_SANITIZER=1` | A sanitizer is watching: no races on purpose, and on a real device no traps, leaks or gates. |
 //! | `MEMLANE_TEST_TIMEOUT=120` | The seconds after which a test counts as hung. |
+//! | `MEMLANE_TEST_OPERATIONS=1000000` | Turns the model's long run on, with this many operations. |
+//! | `MEMLANE_TEST_THREADS=16` | The long run's threads; 4 by default. |
+//! | `MEMLANE_TEST_SEED=1` | The long run's seed. |
 
 #![allow(unexpected_cfgs, reason = "`inventory::submit` names systems that rustc does not know")]
 
@@ -21,14 +24,19 @@ mod configured;
 mod copies;
 mod cuda_driver;
 mod devices;
+mod faults;
 #[cfg(unix)]
 mod files;
 mod fills;
+#[cfg(unix)]
+mod fork;
 mod futures;
 mod kernels;
+mod life;
 mod limits;
 mod linear;
 mod memory_types;
+mod model;
 mod opencl_driver;
 mod ordering;
 mod pools;

@@ -133,7 +133,8 @@ fn many_threads_transfer_at_once(ctx: &Context) -> Outcome {
     let start = Barrier::new(THREADS);
     let work = |index: usize| {
         start.wait();
-        let stream = if index % 2 == 0 { ctx.create_stream()? } else { ctx.stream().clone() };
+        let stream =
+            if index.is_multiple_of(2) { ctx.create_stream()? } else { ctx.stream().clone() };
         [scaled(3 * MIB), 100, scaled(300 * KIB)]
             .into_iter()
             .try_for_each(|len| round_trip(&stream, &noise(len + index, index as u64)))

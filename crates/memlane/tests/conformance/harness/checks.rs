@@ -12,7 +12,7 @@ use memlane::ErrorKind;
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
-pub(crate) struct Failure(String);
+pub(crate) struct Failure(pub(crate) String);
 
 impl<E: std::error::Error> From<E> for Failure {
     #[track_caller]
@@ -30,21 +30,29 @@ impl Display for Failure {
 /// Compares bit for bit, and shows the first difference, not the whole of both.
 #[track_caller]
 pub(crate) fn assert_same<T: Pod + Debug>(actual: &[T], expected: &[T], what: impl Display) {
-    assert_eq!(actual.len(), expected.len(), "{what}: the lengths differ");
+    if let Some(difference) = difference(actual, expected) {
+        panic!("{what}: {difference}");
+    }
+}
+
+pub(crate) fn difference<T: Pod + Debug>(actual: &[T], expected: &[T]) -> Option<String> {
+    let len = actual.len();
+    if len != expected.len() {
+        return Some(format!("found {len} elements, expected {}", expected.len()));
+    }
     if bytemuck::cast_slice::<T, u8>(actual) == bytemuck::cast_slice::<T, u8>(expected) {
-        return;
+        return None;
     }
     let differs =
         |&at: &usize| bytemuck::bytes_of(&actual[at]) != bytemuck::bytes_of(&expected[at]);
-    let mut wrong = (0..actual.len()).filter(differs);
-    let first = wrong.next().expect("the bytes differ");
-    let (last, shown) = (wrong.next_back().unwrap_or(first), first..actual.len().min(first + 4));
-    panic!(
-        "{what}: of {} elements, the first wrong one is {first} and the last is {last}: found {:?}, expected {:?}",
-        actual.len(),
+    let mut wrong = (0..len).filter(differs);
+    let first = wrong.next()?;
+    let (last, shown) = (wrong.next_back().unwrap_or(first), first..len.min(first + 4));
+    Some(format!(
+        "of {len} elements, the first wrong one is {first} and the last is {last}: found {:?}, expected {:?}",
         &actual[shown.clone()],
         &expected[shown],
-    );
+    ))
 }
 
 /// Checks that `result` is an error of `kind` whose message has each of `words`.

@@ -47,8 +47,6 @@ pub(crate) fn succeeded(command: &mut Command) -> Outcome<String> {
     });
     assert!(status.success(), "the child ended with {status}\n{stdout}{stderr}");
     // Tools such as Oclgrind report here, and leave the exit status alone.
-    if settings::under_sanitizer() {
-        eprint!("{stderr}");
-    }
+    eprint!("{stderr}");
     Ok(stdout)
 }

@@ -90,13 +90,18 @@ impl Kernels {
 
     /// Keeps `stream` busy for some milliseconds, so that a missing wait shows as wrong data.
     pub(crate) fn delay(&self, stream: &Stream) -> Result<()> {
-        let amount = match self.backend {
+        self.delay_in_part(stream, 1)
+    }
+
+    /// A [`delay`](Self::delay) that is `times` shorter.
+    pub(crate) fn delay_in_part(&self, stream: &Stream, times: u32) -> Result<()> {
+        let whole = match self.backend {
             // Scaled twice, since a simulator counts thousands of times more slowly.
             OpenCl => scaled(scaled(2 << 20)) as u32,
             _ => DELAY_MICROSECONDS,
         };
         // SAFETY: the kernel touches no memory.
-        unsafe { stream.launch(&self.delay, Grid::new([1; 3], [1; 3]), (amount,)) }
+        unsafe { stream.launch(&self.delay, Grid::new([1; 3], [1; 3]), (whole / times,)) }
     }
 
     /// Ends the device's life: a trap on CUDA, a panic on the CPU. Mark the test `unclean`.

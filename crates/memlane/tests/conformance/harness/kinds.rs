@@ -86,10 +86,8 @@ pub(crate) enum Linear<T: Pod> {
     Device(DeviceBuffer<T>),
     Managed(DeviceMemory<T>),
     PageLocked(PageLockedMemory<T>),
-    Registered(
-        RegisteredMemory<'static, T>,
-        #[expect(dead_code, reason = "it owns what is borrowed")] Option<Vec<T>>,
-    ),
+    /// With the `Vec` that it borrows, if it does.
+    Registered(RegisteredMemory<'static, T>, Option<Vec<T>>),
 }
 
 /// Evaluates `$body` with `$memory` bound to whichever object it is.

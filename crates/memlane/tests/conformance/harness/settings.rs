@@ -21,12 +21,18 @@ pub(crate) fn is_full_size(_: &memlane::Device) -> bool {
     scaled(2) == 2
 }
 
+/// For [`Test::when`](super::Test::when), on a test that no sanitizer can follow.
+pub(crate) fn is_unwatched(_: &memlane::Device) -> bool {
+    !under_sanitizer()
+}
+
 pub(super) fn under_sanitizer() -> bool {
     number("MEMLANE_TEST_SANITIZER").is_some_and(|value| value != 0)
 }
 
 pub(super) fn timeout() -> Duration {
-    Duration::from_secs(number("MEMLANE_TEST_TIMEOUT").unwrap_or(120))
+    let long_run = number("MEMLANE_TEST_OPERATIONS").unwrap_or(0) / 1000;
+    Duration::from_secs(number("MEMLANE_TEST_TIMEOUT").unwrap_or(120 + long_run))
 }
 
 pub(super) fn required_backends() -> Vec<BackendKind> {

@@ -20,6 +20,8 @@ use crate::os::{self, Process};
 const DEFAULT_MOST: usize = 16;
 /// How long a thread watches for news before it sleeps. Waking costs about as much.
 const WATCH: Duration = Duration::from_micros(100);
+/// The helpers that each one wakes.
+const FAN_OUT: usize = 3;
 
 type Task<'a> = &'a (dyn Fn() + Sync);
 
@@ -75,11 +77,17 @@ impl Workers {
         self.most.store(threads.clamp(1, self.cores), Relaxed);
     }
 
-    /// Runs `own` here, while up to `threads - 1` helpers each run `shared`. None may come.
-    pub(crate) fn run(&self, threads: usize, shared: Task<'_>, own: &mut dyn FnMut()) {
+    /// Runs `own` here, while up to `threads - 1` helpers each run `shared`. None may come. `own` is
+    /// given a function that asks for that many more, in place of those that have returned.
+    pub(crate) fn run(
+        &self,
+        threads: usize,
+        shared: Task<'_>,
+        own: &mut dyn FnMut(&dyn Fn(usize)),
+    ) {
         let helpers = threads.min(self.most()).saturating_sub(1);
         if helpers == 0 {
-            return own();
+            return own(&|_| {});
         }
         self.start(helpers);
         let job = Arc::new(Job {
@@ -90,9 +98,12 @@ impl Workers {
             panic: Lock::default(),
             finished: Condvar::new(),
         });
-        self.hall.edit(|board| board.offers.push_back((Arc::clone(&job), helpers)));
-        self.hall.posted.notify_one();
-        let outcome = panic::catch_unwind(AssertUnwindSafe(own));
+        let recruit = |helpers: usize| {
+            self.hall.edit(|board| board.offers.push_back((Arc::clone(&job), helpers)));
+            self.hall.posted.notify_one();
+        };
+        recruit(helpers);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| own(&recruit)));
         let helper_panic = self.withdraw(&job);
         if let Some(payload) = outcome.err().or(helper_panic) {
             panic::resume_unwind(payload);
@@ -107,7 +118,7 @@ impl Workers {
                 .take_while(|&index| index < count)
                 .for_each(task);
         };
-        self.run(count, &drain, &mut || drain());
+        self.run(count, &drain, &mut |_| drain());
     }
 
     fn start(&self, helpers: usize) {
@@ -159,14 +170,11 @@ impl Hall {
         if wanted > 1 {
             board.offers.push_back((Arc::clone(&job), wanted - 1));
         }
-        let more = board.offers.len();
-        self.offered.store(more, Relaxed);
+        let more: usize = board.offers.iter().map(|(_, wanted)| wanted).sum();
+        self.offered.store(board.offers.len(), Relaxed);
         drop(board);
         // Helpers wake each other, as a tree, so the caller pays for one wake-up only.
-        if more > 0 {
-            self.posted.notify_one();
-            self.posted.notify_one();
-        }
+        (0..more.min(FAN_OUT)).for_each(|_| self.posted.notify_one());
         Some(job)
     }
 }

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::check_lengths;
+use super::plan::Grain;
 use super::staged::Host;
 use crate::backend::{Call, Op};
 use crate::memory::{Source, Span, Target};
@@ -109,7 +110,7 @@ impl Stream {
                 let consume = |range: Range<usize>, piece: &[u8]| {
                     self.upload_bytes(piece, target.part(range))
                 };
-                self.exchange(source, 0, Host::Consumes(&consume), &mut || {})
+                self.exchange(source, Grain::Coarse { address: 0 }, Host::Consumes(&consume))
             }
         }
     }

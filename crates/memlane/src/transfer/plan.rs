@@ -1,104 +1,181 @@
-//! How a staged transfer is cut into pieces, and how many threads move them.
+//! How a staged transfer is cut up: into batches for the link, and those into chunks for threads.
+//!
+//! The link idles for about 4 µs between two copies, so batches are large. They start and end small,
+//! so that the link and the host start together and end together. All the slots are few enough to
+//! stay in the last-level cache, where a core reads and writes them faster than in memory.
 
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
 
-use crate::os::PAGE;
+use smallvec::SmallVec;
+
+use crate::os::{HUGE_PAGE, PAGE};
 use crate::pool::Share;
 use crate::stream::Stream;
 
-/// No piece is planned smaller, since each costs a few calls to the driver.
-pub(super) const LEAST_PIECE: usize = 64 << 10;
-/// A transfer has about this many pieces, until they reach their largest size, so that every
-/// thread gets some and the link starts early.
-const PIECES: usize = 32;
+/// The slot that a transfer gets even when the budget has nothing left.
+pub(super) const LEAST_SLOT: usize = 64 << 10;
+const LARGEST_CHUNK: usize = 256 << 10;
+const LEAST_BATCH: usize = 512 << 10;
+const LARGEST_BATCH: usize = 8 << 20;
+/// No batch is more than the transfer divided by this.
+const BATCH_DIVISOR: usize = 8;
+const SLOTS: usize = 4;
 /// Below this, waking another thread takes longer than it saves.
-const LEAST_SHARED: usize = 512 << 10;
-/// The slots that each thread alternates between.
-pub(super) const SLOTS_PER_LANE: usize = 2;
+const LEAST_SHARED: usize = 256 << 10;
+
+/// What the host does with a chunk, as far as that decides its size.
+#[derive(Clone, Copy)]
+pub(super) enum Grain {
+    /// It copies memory.
+    Fine,
+    /// It pays for each chunk: a wait for a disk, or the fault of a huge page. `address` is where
+    /// its memory starts. Chunks end with its huge pages, so that two threads never fault in one.
+    Coarse { address: usize },
+}
 
 pub(super) struct Plan<'a> {
-    /// A power of two.
-    pub(super) piece: usize,
-    /// The most threads, each with its own slots.
-    pub(super) lanes: usize,
+    bytes: usize,
+    /// These three are powers of two, in rising order.
+    pub(super) chunk: usize,
+    least_batch: usize,
+    largest_batch: usize,
+    pub(super) slots: usize,
+    pub(super) threads: usize,
     _share: Option<Share<'a>>,
 }
 
 impl<'a> Plan<'a> {
     /// A plan for `bytes`, within the part of the staging budget that the transfer is promised.
-    pub(super) fn new(stream: &'a Stream, bytes: usize) -> Self {
-        if bytes <= LEAST_PIECE {
-            return Self { piece: LEAST_PIECE, lanes: 1, _share: None };
+    pub(super) fn new(stream: &'a Stream, bytes: usize, grain: Grain) -> Self {
+        if bytes <= LEAST_SLOT {
+            let chunk = LEAST_SLOT;
+            return Self {
+                bytes,
+                chunk,
+                least_batch: chunk,
+                largest_batch: chunk,
+                slots: 1,
+                threads: 1,
+                _share: None,
+            };
         }
         let shared = stream.shared();
-        // An OpenCL call costs several times what a CUDA call does.
-        let largest = if shared.driver.capabilities.addresses { 2 << 20 } else { 4 << 20 };
-        let mut piece = (bytes / PIECES).next_power_of_two().clamp(2 * LEAST_PIECE, largest);
+        let largest_chunk = match grain {
+            Grain::Fine => LARGEST_CHUNK,
+            Grain::Coarse { .. } => HUGE_PAGE,
+        };
+        let chunk = (bytes / 32).next_power_of_two().clamp(LEAST_SLOT, largest_chunk);
         let threads =
-            if bytes < LEAST_SHARED { 1 } else { shared.workers.most().min(bytes.div_ceil(piece)) };
-        let share = shared.slots.share(&stream.timeline(), threads * SLOTS_PER_LANE * piece);
-        // Small pieces cost less than idle threads do, down to a point.
-        while piece > LEAST_PIECE {
-            let lanes = share.bytes / (SLOTS_PER_LANE * piece);
-            if lanes >= threads.div_ceil(2) || (lanes >= 4 && piece <= 1 << 20) {
-                break;
-            }
-            piece /= 2;
+            if bytes < LEAST_SHARED { 1 } else { shared.workers.most().min(bytes.div_ceil(chunk)) };
+        let batch = (bytes / BATCH_DIVISOR)
+            .next_power_of_two()
+            .clamp(LEAST_BATCH, LARGEST_BATCH)
+            .max(chunk);
+        // Enough for every thread to have a chunk, beside what is on the link.
+        let slots = SLOTS.max((threads * chunk).div_ceil(batch) + 2);
+        let share = shared
+            .slots
+            .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));
+        let mut largest_batch = batch;
+        while largest_batch > LEAST_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
+            largest_batch /= 2;
         }
-        let lanes = (share.bytes / (SLOTS_PER_LANE * piece)).clamp(1, threads);
-        Self { piece, lanes, _share: Some(share) }
+        let chunk = chunk.min(largest_batch);
+        Self {
+            bytes,
+            chunk,
+            least_batch: LEAST_BATCH.clamp(chunk, largest_batch),
+            largest_batch,
+            slots: (share.bytes / largest_batch).max(1),
+            threads,
+            _share: Some(share),
+        }
+    }
+
+    /// The size of the batch that follows the first `done` bytes: a whole number of chunks.
+    pub(super) fn batch_after(&self, done: usize) -> usize {
+        let nearest_end = done.min(self.bytes.saturating_sub(done));
+        (nearest_end / 2).clamp(self.least_batch, self.largest_batch) / self.chunk * self.chunk
+    }
+
+    /// Cuts the bytes into chunks and batches.
+    pub(super) fn cut(&self, grain: Grain) -> Cuts {
+        let skew = match grain {
+            Grain::Coarse { address } if self.bytes > 4 * self.chunk => {
+                address % self.chunk / PAGE * PAGE
+            }
+            _ => 0,
+        };
+        let (chunks, mut starts) = ((self.bytes + skew).div_ceil(self.chunk), SmallVec::new());
+        let mut next = 0;
+        while next < chunks {
+            starts.push(next);
+            next += self.batch_after(next * self.chunk) / self.chunk;
+        }
+        starts.push(chunks);
+        Cuts { bytes: self.bytes, chunk: self.chunk, skew, starts }
     }
 }
 
-/// A range of bytes, cut into pieces.
-#[derive(Clone, Copy)]
-pub(super) struct Pieces {
+/// A range of bytes, in chunks and batches.
+pub(super) struct Cuts {
     bytes: usize,
-    piece: usize,
-    /// How much shorter than the others the first piece is.
+    chunk: usize,
+    /// How much shorter than the others the first chunk is.
     skew: usize,
+    /// The first chunk of each batch, then the number of chunks.
+    pub(super) starts: SmallVec<[usize; 8]>,
 }
 
-impl Pieces {
-    /// Cuts `bytes` where the host's memory, which starts at `address`, has a multiple of `piece`.
-    /// Two threads that fault in one huge page would otherwise each clear a page for it.
-    pub(super) fn new(bytes: usize, piece: usize, address: usize) -> Self {
-        let skew = if bytes > 4 * piece { address % piece / PAGE * PAGE } else { 0 };
-        Self { bytes, piece, skew }
+impl Cuts {
+    fn boundary(&self, chunk: usize) -> usize {
+        (chunk * self.chunk).saturating_sub(self.skew).min(self.bytes)
     }
 
-    pub(super) fn count(self) -> usize {
-        (self.bytes + self.skew).div_ceil(self.piece)
+    pub(super) fn chunk(&self, chunk: usize) -> Range<usize> {
+        self.boundary(chunk)..self.boundary(chunk + 1)
     }
 
-    pub(super) fn largest(self) -> usize {
-        self.piece.min(self.bytes)
+    pub(super) fn batch(&self, batch: usize) -> Range<usize> {
+        self.boundary(self.starts[batch])..self.boundary(self.starts[batch + 1])
     }
 
-    pub(super) fn range(self, index: usize) -> Range<usize> {
-        (index * self.piece).saturating_sub(self.skew)
-            ..((index + 1) * self.piece - self.skew).min(self.bytes)
+    pub(super) fn largest_batch(&self) -> usize {
+        (0..self.starts.len() - 1).map(|batch| self.batch(batch).len()).max().unwrap_or(0)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Device;
 
     #[test]
-    fn pieces_tile_the_range_and_none_is_empty() {
-        for bytes in [1, LEAST_PIECE, 5 * LEAST_PIECE, 9 * LEAST_PIECE + 1] {
-            for address in [0, 16, PAGE + 16, LEAST_PIECE - 1] {
-                let pieces = Pieces::new(bytes, LEAST_PIECE, address);
-                let end =
-                    (0..pieces.count()).map(|index| pieces.range(index)).fold(0, |end, range| {
-                        assert_eq!(range.start, end);
-                        assert!((1..=pieces.largest()).contains(&range.len()));
-                        range.end
-                    });
-                assert_eq!(end, bytes);
+    fn chunks_tile_batches_and_batches_the_range_within_any_budget() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        for budget in [0, 1 << 20, 128 << 20] {
+            ctx.set_staging_limit(budget);
+            for bytes in [1, LEAST_SLOT, LEAST_SLOT + 1, (5 << 20) + 1, 1 << 30] {
+                for grain in [
+                    Grain::Fine,
+                    Grain::Coarse { address: 16 },
+                    Grain::Coarse { address: HUGE_PAGE - 1 },
+                ] {
+                    let plan = Plan::new(ctx.stream(), bytes, grain);
+                    let (cuts, mut end) = (plan.cut(grain), 0);
+                    for (batch, chunks) in cuts.starts.windows(2).enumerate() {
+                        assert_eq!(cuts.batch(batch).start, end);
+                        for chunk in (chunks[0]..chunks[1]).map(|chunk| cuts.chunk(chunk)) {
+                            assert!(chunk.start == end && chunk.end > end);
+                            end = chunk.end;
+                        }
+                        assert_eq!(cuts.batch(batch).end, end);
+                    }
+                    assert_eq!(end, bytes);
+                    assert!(plan.slots * cuts.largest_batch() <= (budget / 2).max(LEAST_SLOT));
+                }
             }
         }
     }

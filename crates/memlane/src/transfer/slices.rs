@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::check_lengths;
+use super::plan::Grain;
 use super::staged::Host;
 use crate::memory::sealed::Spanned;
 use crate::memory::{
@@ -63,18 +64,27 @@ impl Stream {
             Ok(())
         };
         // SAFETY: the caller's promise.
-        unsafe { self.exchange(target, 0, Host::Produces(&produce), &mut || {}) }
+        unsafe { self.exchange(target, Grain::Fine, Host::Produces(&produce)) }
     }
 
     /// # Safety
     /// `target` is valid for writing the source's bytes, and nothing else uses it.
     pub(crate) unsafe fn download_bytes(&self, source: Span<'_>, target: *mut u8) -> Result<()> {
-        let address = target.expose_provenance();
+        // SAFETY: the caller's promise.
+        unsafe { self.download_to(source, target.expose_provenance(), false) }
+    }
+
+    /// With `fresh`, the target's pages have yet to be faulted in, which leaves them in the cache.
+    ///
+    /// # Safety
+    /// As for [`Self::download_bytes`].
+    unsafe fn download_to(&self, source: Span<'_>, address: usize, fresh: bool) -> Result<()> {
+        let grain = if fresh { Grain::Coarse { address } } else { Grain::Fine };
         let consume = |range: Range<usize>, piece: &[u8]| {
             let target = ptr::with_exposed_provenance_mut::<u8>(address + range.start);
             // SAFETY: the caller's promise, and each piece has its own part of the target.
             unsafe {
-                if source.bytes >= LEAST_STREAMED {
+                if !fresh && source.bytes >= LEAST_STREAMED {
                     bytes::copy_streaming(piece, target);
                 } else {
                     ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len());
@@ -83,7 +93,7 @@ impl Stream {
             Ok(())
         };
         // SAFETY: the host only consumes.
-        unsafe { self.exchange(source, address, Host::Consumes(&consume), &mut || {}) }
+        unsafe { self.exchange(source, grain, Host::Consumes(&consume)) }
     }
 }
 
@@ -101,7 +111,7 @@ pub(crate) fn to_vec<T: Pod>(source: &impl Source<T>) -> Result<Vec<T>> {
     os::prefer_huge_pages(vec.as_ptr().addr(), span.bytes);
     // SAFETY: the capacity holds the span's bytes, and a download that succeeds writes them all.
     unsafe {
-        span.home().download_bytes(span, vec.as_mut_ptr().cast())?;
+        span.home().download_to(span, vec.as_mut_ptr().expose_provenance(), true)?;
         vec.set_len(source.len());
     }
     Ok(vec)

@@ -6,20 +6,19 @@ use std::sync::OnceLock;
 use memlane_core::{Error, Result};
 
 use super::engine::{self, Job};
-use super::plan::{Pieces, Plan};
+use super::plan::{Cuts, Grain, Plan};
 use crate::backend::{Op, Place, Queue};
 use crate::memory::{Operand, Span};
-use crate::pool::Slot;
 use crate::stream::Stream;
 
 /// The bytes that one thread takes at a time where no slot is needed.
-const HOST_PIECE: usize = 1 << 20;
+const HOST_PIECE: usize = 512 << 10;
 
 /// Fills a piece, given its place in the whole. Any thread may call it, once for each piece.
 pub(super) type Produce<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync);
 /// Takes a piece, in the same way.
 pub(super) type Consume<'a> = &'a (dyn Fn(Range<usize>, &[u8]) -> Result<()> + Sync);
-/// Enqueues the copy of a piece between the device and the slot that starts at the given place.
+/// Enqueues the copy of a range between the device and the slot that starts at the given place.
 pub(super) type Move<'a> = &'a (dyn Fn(&Queue, Place, Range<usize>) -> Result<()> + Sync);
 
 #[derive(Clone, Copy)]
@@ -31,41 +30,41 @@ pub(super) enum Host<'a> {
 struct Staged<'a> {
     stream: &'a Stream,
     device: Operand<'a>,
-    pieces: Pieces,
+    cuts: Cuts,
     host: Host<'a>,
     copy: Move<'a>,
 }
 
-impl Job for Staged<'_> {
-    fn count(&self) -> usize {
-        self.pieces.count()
+// SAFETY: a batch's chunks tile it, and no batch is larger than the largest.
+unsafe impl Job for Staged<'_> {
+    fn is_upload(&self) -> bool {
+        self.device.write
+    }
+
+    fn starts(&self) -> &[usize] {
+        &self.cuts.starts
     }
 
     fn slot_bytes(&self) -> usize {
-        self.pieces.largest()
+        self.cuts.largest_batch()
     }
 
-    fn begin(&self, index: usize, slot: &mut Slot<'_>, soon: bool) -> Result<()> {
-        let range = self.pieces.range(index);
-        if let Host::Produces(produce) = self.host {
-            produce(range.clone(), &mut slot.bytes()?[..range.len()])?;
-        }
-        slot.submit(&self.stream.timeline(), soon, &mut |place| {
-            self.stream
-                .run(&[self.device], None, &mut |queue| (self.copy)(queue, place, range.clone()))
-        })
+    fn in_slot(&self, batch: usize, chunk: usize) -> Range<usize> {
+        let (start, chunk) = (self.cuts.batch(batch).start, self.cuts.chunk(chunk));
+        chunk.start - start..chunk.end - start
     }
 
-    fn has_end(&self) -> bool {
-        matches!(self.host, Host::Consumes(_))
-    }
-
-    fn end(&self, index: usize, slot: &[u8]) -> Result<()> {
-        let range = self.pieces.range(index);
+    fn on_host(&self, chunk: usize, bytes: &mut [u8]) -> Result<()> {
         match self.host {
-            Host::Consumes(consume) => consume(range.clone(), &slot[..range.len()]),
-            Host::Produces(_) => Ok(()),
+            Host::Produces(produce) => produce(self.cuts.chunk(chunk), bytes),
+            Host::Consumes(consume) => consume(self.cuts.chunk(chunk), bytes),
         }
+    }
+
+    fn on_device(&self, batch: usize, slot: Place) -> Result<()> {
+        self.stream.run(&[self.device], None, &mut |queue| {
+            (self.copy)(queue, slot, self.cuts.batch(batch))
+        })
     }
 }
 
@@ -80,41 +79,23 @@ impl Stream {
         span.home().shared().driver.check().map(|()| span.home())
     }
 
-    /// Runs `work` on a stream that workers can reach: this one, or for a per-thread stream the
-    /// context's, joined to this one before and after.
-    #[inline]
-    pub(super) fn for_workers(&self, work: &mut dyn FnMut(&Self) -> Result<()>) -> Result<()> {
-        if !self.is_per_thread() {
-            return work(self);
-        }
-        let side = self.context().create_stream()?;
-        side.wait_for(&self.record()?)?;
-        let outcome = work(&side);
-        outcome.and(side.record().and_then(|done| self.wait_for(&done)))
-    }
-
-    /// Moves `bytes`, which is not 0, between the host and `span` by way of `copy`. `address` is
-    /// where the host's side starts, if that is memory.
+    /// Moves `bytes`, which is not 0, between the host and `span` by way of `copy`.
     pub(super) fn stage(
         &self,
         span: Span<'_>,
         bytes: usize,
-        address: usize,
+        grain: Grain,
         host: Host<'_>,
         copy: Move<'_>,
-        tick: &mut dyn FnMut(),
     ) -> Result<()> {
         let device = Operand { span, write: matches!(host, Host::Produces(_)) };
-        let mut transfer = |stream: &Self| {
-            let plan = Plan::new(stream, bytes);
-            let pieces = Pieces::new(bytes, plan.piece, address);
-            engine::run(stream, &Staged { stream, device, pieces, host, copy }, plan.lanes, tick)
-        };
-        if bytes <= super::plan::LEAST_PIECE {
-            transfer(self)
-        } else {
-            self.for_workers(&mut transfer)
-        }
+        let plan = Plan::new(self, bytes, grain);
+        engine::run(
+            self,
+            &Staged { stream: self, device, cuts: plan.cut(grain), host, copy },
+            &plan,
+            &mut || {},
+        )
     }
 
     /// Lets the host produce, or consume, all of `span`.
@@ -124,9 +105,8 @@ impl Stream {
     pub(super) unsafe fn exchange(
         &self,
         span: Span<'_>,
-        address: usize,
+        grain: Grain,
         host: Host<'_>,
-        tick: &mut dyn FnMut(),
     ) -> Result<()> {
         let write = matches!(host, Host::Produces(_));
         let stream = self.reaching(span)?;
@@ -144,7 +124,7 @@ impl Stream {
                 // SAFETY: the piece lies in the span and fits the slot, and `stage` lists both uses.
                 unsafe { queue.enqueue(&Op::Copy { source, target, bytes }) }
             };
-            stream.stage(span, span.bytes, address, host, &copy, tick)?;
+            stream.stage(span, span.bytes, grain, host, &copy)?;
         }
         stream.shared().count_moved(
             write || span.is_on_host(),
@@ -158,13 +138,12 @@ impl Stream {
     /// As for [`Self::exchange`], and the span is pinned memory.
     unsafe fn exchange_in_place(&self, span: Span<'_>, host: Host<'_>) -> Result<()> {
         let start = span.host_ptr(matches!(host, Host::Produces(_)))?.expose_provenance();
-        let pieces = Pieces::new(span.bytes, HOST_PIECE, 0);
         let error = OnceLock::<Error>::new();
-        self.shared().workers.for_each(pieces.count(), &|index| {
+        self.shared().workers.for_each(span.bytes.div_ceil(HOST_PIECE), &|index| {
             if error.get().is_some() {
                 return;
             }
-            let range = pieces.range(index);
+            let range = index * HOST_PIECE..span.bytes.min((index + 1) * HOST_PIECE);
             let first = std::ptr::with_exposed_provenance_mut::<u8>(start + range.start);
             let bytes = std::ptr::slice_from_raw_parts_mut(first, range.len());
             // SAFETY: each index has its own part of the span, and conflicting work was waited for.

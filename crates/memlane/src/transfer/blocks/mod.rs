@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::copy::Route;
-use super::plan::LEAST_PIECE;
+use super::plan::LEAST_SLOT;
 use crate::backend::{Op, Space, TableEntry};
 use crate::memory::{Operand, Source, Span, Target};
 use crate::stream::Stream;
@@ -22,7 +22,7 @@ const LEAST_FOR_ENGINES: usize = 2 << 20;
 /// So do all the runs, if there are no more than this.
 const FEW: usize = 3;
 /// The entries of one table, which fits in the smallest slot.
-const TABLE_ENTRIES: usize = LEAST_PIECE / size_of::<TableEntry>();
+const TABLE_ENTRIES: usize = LEAST_SLOT / size_of::<TableEntry>();
 
 /// A source and its target.
 type Pair<'a> = (Span<'a>, Span<'a>);

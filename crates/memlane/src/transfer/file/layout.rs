@@ -1,4 +1,4 @@
-//! Packs ranges of files into slot-sized pieces, so that small ranges share reads and copies.
+//! Packs ranges of files into batches, so that small ranges share reads and copies.
 
 #![forbid(unsafe_code)]
 
@@ -7,20 +7,37 @@ use std::ops::Range;
 use crate::backend::ALIGNMENT;
 use crate::os::PAGE;
 
-/// The most targets in one piece, which bounds the time that its thread holds the others up.
-const MOST_SEGMENTS: usize = 256;
+/// The most targets in one batch, which bounds the time that submitting it takes.
+const MOST_SEGMENTS: usize = 1024;
+
+/// The bytes of a file that fill one target.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Extent {
+    pub(super) file: usize,
+    pub(super) direct: bool,
+    pub(super) offset: u64,
+    pub(super) bytes: usize,
+}
 
 /// One read into a slot.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Read {
     pub(super) file: usize,
     pub(super) offset: u64,
-    /// The part of the slot that must be filled. Direct I/O goes on to the end of its last page.
+    /// The part of the slot that must be filled.
     pub(super) slot: Range<usize>,
+    direct: bool,
+}
+
+impl Read {
+    /// The part of the slot that may be filled: direct I/O goes on to the end of its last page.
+    pub(super) fn room(&self) -> Range<usize> {
+        self.slot.start..self.slot.end.next_multiple_of(if self.direct { PAGE } else { 1 })
+    }
 }
 
 /// Bytes of a slot that go to one target.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) struct Segment {
     pub(super) target: usize,
     /// Where in the target they go.
@@ -28,77 +45,98 @@ pub(super) struct Segment {
     pub(super) slot: Range<usize>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Piece {
-    pub(super) reads: Vec<Read>,
-    pub(super) segments: Vec<Segment>,
-}
-
+#[derive(Default)]
 pub(super) struct Layout {
-    /// A multiple of a page, and at least two.
-    slot_bytes: usize,
-    pub(super) pieces: Vec<Piece>,
+    pub(super) reads: Vec<Read>,
+    /// The first read of each batch, then the number of reads.
+    pub(super) starts: Vec<usize>,
+    /// For each batch.
+    pub(super) segments: Vec<Vec<Segment>>,
+    pub(super) slot_bytes: usize,
 }
 
 impl Layout {
-    pub(super) fn new(slot_bytes: usize) -> Self {
-        Self { slot_bytes, pieces: Vec::new() }
+    /// Lays out one extent for each target. No read is longer than `chunk`, a multiple of a page.
+    /// `batch_after` gives the size, in whole chunks, of the batch after so many bytes.
+    pub(super) fn new(
+        extents: impl Iterator<Item = Extent>,
+        chunk: usize,
+        batch_after: &dyn Fn(usize) -> usize,
+    ) -> Self {
+        let mut layout = Self::default();
+        let (mut capacity, mut total) = (0, 0);
+        for (target, extent) in extents.enumerate() {
+            let mut done = 0;
+            while done < extent.bytes {
+                let rest = Extent { offset: extent.offset + done as u64, ..extent };
+                let has_room =
+                    layout.segments.last().is_some_and(|batch| batch.len() < MOST_SEGMENTS);
+                let (at, extends) = layout
+                    .next_place(rest)
+                    .filter(|&(at, _)| has_room && at < capacity)
+                    .unwrap_or_else(|| {
+                        capacity = batch_after(total);
+                        layout.starts.push(layout.reads.len());
+                        layout.segments.push(Vec::new());
+                        (lead(rest), false)
+                    });
+                let slot = at..capacity.min(at + (extent.bytes - done));
+                layout.add_reads(rest, slot.clone(), extends, chunk);
+                let bytes = slot.len();
+                layout.segments[layout.starts.len() - 1].push(Segment {
+                    target,
+                    offset: done,
+                    slot,
+                });
+                (done, total) = (done + bytes, total + bytes);
+            }
+        }
+        layout.starts.push(layout.reads.len());
+        layout.slot_bytes = layout.reads.iter().map(|read| read.room().end).max().unwrap_or(0);
+        layout
     }
 
-    /// The most of a slot that any piece uses.
-    pub(super) fn largest(&self) -> usize {
-        let ends =
-            self.pieces.iter().filter_map(|piece| piece.reads.last()).map(|read| read.slot.end);
-        ends.max().unwrap_or(0).next_multiple_of(PAGE)
+    /// Where in the last batch an extent would go, and whether the last read can go on into it.
+    fn next_place(&self, extent: Extent) -> Option<(usize, bool)> {
+        let last = self.reads.last()?;
+        let follows =
+            last.file == extent.file && last.offset + last.slot.len() as u64 == extent.offset;
+        // Through the cache a read is cheaper than a copy, so the slot is laid out as device memory
+        // is, which lets copies merge. With direct I/O it is the other way round.
+        Some(if follows && (extent.direct || last.slot.end.is_multiple_of(ALIGNMENT)) {
+            (last.slot.end, true)
+        } else {
+            (
+                last.room().end.next_multiple_of(if extent.direct { PAGE } else { ALIGNMENT })
+                    + lead(extent),
+                false,
+            )
+        })
     }
 
-    /// Adds the `bytes` from `start` on in a file, which fill `target`.
-    pub(super) fn add(
-        &mut self,
-        target: usize,
-        file: usize,
-        direct: bool,
-        start: u64,
-        bytes: usize,
-    ) {
-        let mut done = 0;
-        while done < bytes {
-            let offset = start + done as u64;
-            let lead = if direct { (offset % PAGE as u64) as usize } else { 0 };
-            let last = self.pieces.last().filter(|piece| piece.segments.len() < MOST_SEGMENTS);
-            let last = last.and_then(|piece| piece.reads.last());
-            let end = last.map_or(self.slot_bytes, |read| read.slot.end);
-            let follows = last.is_some_and(|read| {
-                read.file == file && read.offset + read.slot.len() as u64 == offset
-            });
-            // Through the cache a read is cheaper than a copy, so the slot is laid out as device
-            // memory is, which lets copies merge. With direct I/O it is the other way round.
-            let extends = follows && (direct || end.is_multiple_of(ALIGNMENT));
-            let at = match (extends, direct) {
-                (true, _) => end,
-                (false, true) => end.next_multiple_of(PAGE) + lead,
-                (false, false) => end.next_multiple_of(ALIGNMENT),
-            };
-            let (extends, at) = if at < self.slot_bytes {
-                (extends, at)
-            } else {
-                self.pieces.push(Piece::default());
-                (false, lead)
-            };
-            let slot = at..self.slot_bytes.min(at + (bytes - done));
-            let piece = self.pieces.last_mut().expect("a piece with room, or a new one");
-            match piece.reads.last_mut() {
-                Some(read) if extends => read.slot.end = slot.end,
-                _ => piece.reads.push(Read {
+    /// Adds the reads that fill `slot` from the extent's offset on, cut at multiples of `chunk`.
+    fn add_reads(&mut self, extent: Extent, slot: Range<usize>, extends: bool, chunk: usize) {
+        let Extent { file, direct, offset, .. } = extent;
+        let mut at = if extends { slot.start } else { slot.start - lead(extent) };
+        while at < slot.end {
+            let end = slot.end.min((at + 1).next_multiple_of(chunk));
+            match self.reads.last_mut() {
+                Some(last) if extends && !at.is_multiple_of(chunk) => last.slot.end = end,
+                _ => self.reads.push(Read {
                     file,
-                    offset: offset - lead as u64,
-                    slot: at - lead..slot.end,
+                    offset: offset + at as u64 - slot.start as u64,
+                    slot: at..end,
+                    direct,
                 }),
             }
-            piece.segments.push(Segment { target, offset: done, slot: slot.clone() });
-            done += slot.len();
+            at = end;
         }
     }
+}
+
+/// The bytes before an extent that direct I/O reads too, since it starts on a page.
+fn lead(extent: Extent) -> usize {
+    if extent.direct { (extent.offset % PAGE as u64) as usize } else { 0 }
 }
 
 #[cfg(test)]
@@ -108,49 +146,54 @@ mod tests {
 
     use super::*;
 
-    const SLOT: usize = 4 * PAGE;
+    const CHUNK: usize = 2 * PAGE;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn every_target_gets_its_own_bytes_and_direct_reads_are_aligned(
+        fn every_target_gets_its_own_bytes_and_reads_are_apart_and_aligned(
             ranges in prop::collection::vec((0_usize..3, prop::option::of(0_u64..50_000), 0_usize..40_000, 0_u32..10), 1..20),
         ) {
-            let is_direct = |file: usize| file == 1;
-            let (mut layout, mut expected, mut end) = (Layout::new(SLOT), Vec::new(), 0);
-            for (target, (file, start, bytes, shift)) in ranges.into_iter().enumerate() {
-                let (start, bytes) = (start.unwrap_or(end), bytes >> shift);
-                end = start + bytes as u64;
-                layout.add(target, file, is_direct(file), start, bytes);
-                expected.push((start..end).map(|at| (file, at)).collect::<Vec<_>>());
-            }
-            let mut loaded = vec![Vec::new(); expected.len()];
-            for piece in &layout.pieces {
-                let mut slot = vec![(9, 0); layout.largest()];
-                for read in &piece.reads {
-                    let mut end = read.slot.end;
-                    if is_direct(read.file) {
-                        prop_assert_eq!((read.offset % PAGE as u64, read.slot.start % PAGE), (0, 0));
-                        end = end.next_multiple_of(PAGE);
+            let mut end = 0;
+            let extents: Vec<Extent> = ranges.into_iter().map(|(file, start, bytes, shift)| {
+                let extent = Extent { file, direct: file == 1, offset: start.unwrap_or(end), bytes: bytes >> shift };
+                end = extent.offset + extent.bytes as u64;
+                extent
+            }).collect();
+            let layout = Layout::new(extents.iter().copied(), CHUNK, &|done| CHUNK * (1 + done % 3));
+            prop_assert!(layout.slot_bytes <= 3 * CHUNK);
+            let mut loaded = vec![Vec::new(); extents.len()];
+            for (reads, segments) in layout.starts.windows(2).zip(&layout.segments) {
+                prop_assert!(reads[0] < reads[1]);
+                let mut slot = vec![None; layout.slot_bytes];
+                for read in &layout.reads[reads[0]..reads[1]] {
+                    prop_assert!(read.room().len() <= CHUNK);
+                    prop_assert!(!read.direct || (read.offset % PAGE as u64, read.slot.start % PAGE) == (0, 0));
+                    for (at, from) in read.room().zip(read.offset..) {
+                        prop_assert!(slot[at].replace((read.file, from)).is_none());
                     }
-                    (read.slot.start..end).zip(read.offset..).for_each(|(at, from)| slot[at] = (read.file, from));
                 }
-                for segment in &piece.segments {
+                for segment in segments {
                     prop_assert_eq!(loaded[segment.target].len(), segment.offset);
                     loaded[segment.target].extend_from_slice(&slot[segment.slot.clone()]);
                 }
             }
-            prop_assert!(layout.largest() <= SLOT);
-            prop_assert!(loaded == expected);
+            for (extent, loaded) in extents.iter().zip(loaded) {
+                prop_assert!((extent.offset..).take(extent.bytes).map(|at| Some((extent.file, at))).eq(loaded));
+            }
         }
     }
 
     #[test]
     fn neighbouring_small_ranges_share_one_read() {
-        let mut layout = Layout::new(SLOT);
-        (0..8).for_each(|index| layout.add(index, 0, false, 100 + 512 * index as u64, 512));
-        assert_eq!(layout.pieces.len(), 1);
-        assert_eq!(layout.pieces[0].reads, [Read { file: 0, offset: 100, slot: 0..4096 }]);
+        let extents = (0..8).map(|index| Extent {
+            file: 0,
+            direct: false,
+            offset: 100 + 512 * index,
+            bytes: 512,
+        });
+        let layout = Layout::new(extents, CHUNK, &|_| CHUNK);
+        assert_eq!(layout.reads, [Read { file: 0, offset: 100, slot: 0..4096, direct: false }]);
     }
 }

@@ -8,16 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use super::layout::{Layout, Segment};
+use super::layout::{Extent, Layout, Segment};
 use super::source::{Input, check_range, size_of_file};
 use super::{FileLoader, FileRange};
 use crate::backend::{ALIGNMENT, Op, Place, Queue};
 use crate::memory::{Allocation, DeviceBuffer, Operand, Part, Span};
 use crate::os::PAGE;
-use crate::pool::Slot;
 use crate::stream::Stream;
 use crate::transfer::engine::{self, Job};
-use crate::transfer::plan::Plan;
+use crate::transfer::plan::{Grain, Plan};
 use crate::transfer::staged::Host;
 
 /// The most files that are open at once.
@@ -111,7 +110,7 @@ impl FileLoader<'_> {
                 let produce = |range: Range<usize>, piece: &mut [u8]| {
                     input.read(offset + range.start as u64, piece, range.len())
                 };
-                stream.exchange(target, 0, Host::Produces(&produce), &mut || {})?;
+                stream.exchange(target, Grain::Fine, Host::Produces(&produce))?;
             } else {
                 self.read_all(
                     &stream,
@@ -139,23 +138,21 @@ impl FileLoader<'_> {
         if bytes == 0 {
             return Ok(());
         }
-        stream.for_workers(&mut |stream| {
-            let plan = Plan::new(stream, bytes.saturating_add(wanted.len() * ALIGNMENT));
-            let mut layout = Layout::new(plan.piece);
-            for (index, range) in wanted.iter().enumerate() {
-                layout.add(
-                    index,
-                    range.file,
-                    files[range.file].is_direct(),
-                    range.offset,
-                    range.target.bytes,
-                );
-            }
-            let job =
-                Load { stream, files, wanted, slot_bytes: layout.largest(), layout, progress };
-            engine::run(stream, &job, plan.lanes, &mut || {
-                (self.progress)(progress.done.load(Relaxed), Some(progress.total))
-            })
+        let grain = if files.iter().any(Input::is_direct) {
+            Grain::Coarse { address: 0 }
+        } else {
+            Grain::Fine
+        };
+        let plan = Plan::new(stream, bytes.saturating_add(wanted.len() * ALIGNMENT), grain);
+        let extents = wanted.iter().map(|range| Extent {
+            file: range.file,
+            direct: files[range.file].is_direct(),
+            offset: range.offset,
+            bytes: range.target.bytes,
+        });
+        let layout = Layout::new(extents, plan.chunk, &|done| plan.batch_after(done));
+        engine::run(stream, &Load { stream, files, wanted, layout, progress }, &plan, &mut || {
+            (self.progress)(progress.done.load(Relaxed), Some(progress.total));
         })?;
         stream.shared().count_moved(true, false, bytes);
         Ok(())
@@ -192,7 +189,6 @@ struct Load<'a> {
     files: &'a [Input<'a>],
     wanted: &'a [Wanted<'a>],
     layout: Layout,
-    slot_bytes: usize,
     progress: &'a Progress,
 }
 
@@ -224,40 +220,37 @@ impl Load<'_> {
     }
 }
 
-impl Job for Load<'_> {
-    fn count(&self) -> usize {
-        self.layout.pieces.len()
+// SAFETY: a layout keeps the reads of a batch apart, and inside its slot size.
+unsafe impl Job for Load<'_> {
+    fn is_upload(&self) -> bool {
+        true
+    }
+
+    fn starts(&self) -> &[usize] {
+        &self.layout.starts
     }
 
     fn slot_bytes(&self) -> usize {
-        self.slot_bytes
+        self.layout.slot_bytes
     }
 
-    fn begin(&self, index: usize, slot: &mut Slot<'_>, soon: bool) -> Result<()> {
-        let piece = &self.layout.pieces[index];
-        let bytes = slot.bytes()?;
-        for read in &piece.reads {
-            let input = &self.files[read.file];
-            let end = if input.is_direct() {
-                read.slot.end.next_multiple_of(PAGE)
-            } else {
-                read.slot.end
-            };
-            input.read(read.offset, &mut bytes[read.slot.start..end], read.slot.len())?;
-        }
-        let operands: Vec<Operand<'_>> = piece
-            .segments
-            .iter()
-            .map(|segment| self.wanted[segment.target].target.write())
-            .collect();
-        slot.submit(&self.stream.timeline(), soon, &mut |place| {
-            self.stream
-                .run(&operands, None, &mut |queue| self.enqueue(queue, place, &piece.segments))
-        })?;
-        self.progress.done.fetch_add(
-            piece.segments.iter().map(|segment| segment.slot.len() as u64).sum(),
-            Relaxed,
-        );
+    fn in_slot(&self, _batch: usize, chunk: usize) -> Range<usize> {
+        self.layout.reads[chunk].room()
+    }
+
+    fn on_host(&self, chunk: usize, bytes: &mut [u8]) -> Result<()> {
+        let read = &self.layout.reads[chunk];
+        self.files[read.file].read(read.offset, bytes, read.slot.len())
+    }
+
+    fn on_device(&self, batch: usize, slot: Place) -> Result<()> {
+        let segments = &self.layout.segments[batch];
+        let operands: Vec<Operand<'_>> =
+            segments.iter().map(|segment| self.wanted[segment.target].target.write()).collect();
+        self.stream.run(&operands, None, &mut |queue| self.enqueue(queue, slot, segments))?;
+        self.progress
+            .done
+            .fetch_add(segments.iter().map(|segment| segment.slot.len() as u64).sum(), Relaxed);
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use memlane_core::{Error, Result};
 use crate::memory::{Source, Span};
 use crate::os;
 use crate::stream::Stream;
+use crate::transfer::plan::Grain;
 use crate::transfer::staged::Host;
 
 /// The longest chain of symlinks that is followed, as on Linux.
@@ -38,7 +39,7 @@ impl Stream {
             os::write_all_at(&draft.file, piece, range.start as u64).map_err(cannot_write)
         };
         // SAFETY: the host only consumes.
-        unsafe { self.exchange(source, 0, Host::Consumes(&consume), &mut || {}) }?;
+        unsafe { self.exchange(source, Grain::Coarse { address: 0 }, Host::Consumes(&consume)) }?;
         draft.publish().map_err(cannot_write)
     }
 }

@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::copy::Route;
+use super::plan::Grain;
 use super::staged::Host;
 use crate::backend::{ALIGNMENT, Op, Pitched, Place, Queue};
 use crate::memory::{DeviceBuffer, Source, Span, Target};
@@ -162,7 +163,7 @@ impl Stream {
         let produce = |range, piece: &mut [u8]| pack(range, piece.as_mut_ptr());
         let consume = |range, piece: &[u8]| pack(range, piece.as_ptr().cast_mut());
         let host = if upload { Host::Produces(&produce) } else { Host::Consumes(&consume) };
-        stream.stage(span, shape.bytes(), 0, host, &copy, &mut || {})?;
+        stream.stage(span, shape.bytes(), Grain::Fine, host, &copy)?;
         stream.shared().count_moved(upload, !upload, shape.bytes());
         Ok(())
     }

@@ -6,6 +6,7 @@ mod bytes;
 mod context;
 mod device;
 mod event;
+mod graph;
 mod kernel;
 mod lock;
 mod memory;

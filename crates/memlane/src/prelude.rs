@@ -9,6 +9,7 @@ pub use crate::backend::{BackendKind, Sampling};
 pub use crate::context::Context;
 pub use crate::device::Device;
 pub use crate::event::{Event, EventFuture};
+pub use crate::graph::{Graph, GraphBuilder, GraphOperands};
 pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
 pub use crate::memory::{
     Array, ArrayElement, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory, Dimension, Ix1,

@@ -22,6 +22,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod driver;
 mod function;
+mod graphs;
 mod handles;
 #[cfg(feature = "unstable-testing")]
 pub(crate) mod hooks;
@@ -42,6 +43,7 @@ pub(crate) use array::{ArrayLayout, Boxes, Piece};
 pub use driver::Call;
 pub(crate) use driver::Driver;
 pub(crate) use function::{Argument, Code, Function, Geometry, HostFunction, Param, ParamKind};
+pub(crate) use graphs::{GraphId, Graphs, Sequence};
 pub(crate) use handles::{Fence, Queue};
 pub(crate) use op::{Op, Pitched, TableEntry};
 pub(crate) use place::{Place, Space};
@@ -154,6 +156,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn flags(&self) -> Result<ContextFlags>;
     /// The device's free bytes, if the driver tells.
     fn free_memory(&self) -> Result<Option<usize>>;
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        None
+    }
 
     /// Allocates a block with unspecified contents.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Place>;

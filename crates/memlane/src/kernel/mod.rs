@@ -11,6 +11,7 @@ mod module;
 mod sampler;
 
 pub use arguments::{KernelArg, KernelArgs};
+pub(crate) use arguments::{Passed, What};
 pub use closure::KernelFn;
 pub use grid::Grid;
 pub use module::{Kernel, Module};

@@ -14,7 +14,7 @@ use crate::stream::Stream;
 
 /// Who can move bytes between two spans.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Route {
+pub(crate) enum Route {
     /// The stream's queue.
     Queue,
     /// Only the host: both are pinned memory, on a backend without addresses.
@@ -125,7 +125,7 @@ impl Stream {
 
     /// Checks that this stream may copy between two spans with no staging, and prepares for it.
     #[inline]
-    pub(super) fn route(&self, source: Span<'_>, target: Span<'_>) -> Result<Route> {
+    pub(crate) fn route(&self, source: Span<'_>, target: Span<'_>) -> Result<Route> {
         let driver = &self.shared().driver;
         driver.check()?;
         for span in [source, target] {

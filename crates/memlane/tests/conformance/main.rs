@@ -31,6 +31,7 @@ mod fills;
 #[cfg(unix)]
 mod fork;
 mod futures;
+mod graphs;
 mod kernels;
 mod life;
 mod limits;

@@ -1,6 +1,7 @@
 //! The backend that needs no driver. Its queues are threads, so a program that is wrongly ordered
 //! goes wrong here as it would on a card.
 
+mod graph;
 mod queue;
 mod task;
 
@@ -99,6 +100,10 @@ impl Backend for Cpu {
 
     fn free_memory(&self) -> Result<Option<usize>> {
         Ok(None)
+    }
+
+    fn graphs(&self) -> Option<&dyn super::Graphs> {
+        Some(self)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Place> {

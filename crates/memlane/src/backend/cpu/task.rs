@@ -8,11 +8,15 @@ use memlane_core::Result;
 use super::queue::Point;
 use crate::backend::{Argument, HostFunction, Op, Pitched, Place, TableEntry};
 
+/// An op that can be run any number of times.
+type Job = Box<dyn Fn() + Send + Sync>;
+pub(super) type Jobs = Arc<[Job]>;
+
 /// Work that is safe to run in its turn, since making it was unsafe.
 pub(super) struct Task(Work);
 
 enum Work {
-    Run(Box<dyn FnOnce() + Send>),
+    Run(Job),
     WaitFor(Point),
 }
 
@@ -24,33 +28,13 @@ impl Task {
     /// # Safety
     /// The op's memory is alive, and free of conflicting use, when the task runs.
     pub(super) unsafe fn new(op: &Op<'_>) -> Self {
-        Self(Work::Run(match *op {
-            Op::Copy { source, target, bytes } => {
-                // SAFETY: the caller's promise.
-                Box::new(move || unsafe { copy(source.address(), target.address(), bytes) })
-            }
-            Op::Fill { target, bytes, pattern } => {
-                let pattern = pattern.to_vec();
-                // SAFETY: the caller's promise.
-                Box::new(move || unsafe {
-                    crate::bytes::fill(pointer(target.address()), bytes, &pattern)
-                })
-            }
-            Op::CopyRegion { source, target, extent } => {
-                // SAFETY: the caller's promise.
-                Box::new(move || unsafe { copy_region(source, target, extent) })
-            }
-            Op::CopyTable { table, count, .. } => {
-                // SAFETY: the caller's promise, which covers the table and all that it names.
-                Box::new(move || unsafe { copy_table(table, count) })
-            }
-            Op::Launch { function, arguments, .. } => {
-                let body = function.host.clone().expect("CPU kernels are closures");
-                let arguments: Vec<Kept> = arguments.iter().map(Kept::new).collect();
-                // SAFETY: the caller's promise; the arguments were checked against the parameters.
-                Box::new(move || unsafe { launch(&body, &arguments) })
-            }
-        }))
+        // SAFETY: the caller's promise.
+        Self(Work::Run(unsafe { job(op) }))
+    }
+
+    /// Runs `jobs` in order.
+    pub(super) fn all_of(jobs: Jobs) -> Self {
+        Self(Work::Run(Box::new(move || jobs.iter().for_each(|job| job()))))
     }
 
     /// Runs the task. A wait is never skipped: later points of this queue vouch for the other's.
@@ -61,6 +45,38 @@ impl Task {
             Work::Run(_) => {}
         }
         Ok(())
+    }
+}
+
+/// # Safety
+/// The op's memory is alive, and free of conflicting use, whenever the job is called.
+pub(super) unsafe fn job(op: &Op<'_>) -> Job {
+    match *op {
+        Op::Copy { source, target, bytes } => {
+            // SAFETY: the caller's promise.
+            Box::new(move || unsafe { copy(source.address(), target.address(), bytes) })
+        }
+        Op::Fill { target, bytes, pattern } => {
+            let pattern = pattern.to_vec();
+            // SAFETY: the caller's promise.
+            Box::new(move || unsafe {
+                crate::bytes::fill(pointer(target.address()), bytes, &pattern)
+            })
+        }
+        Op::CopyRegion { source, target, extent } => {
+            // SAFETY: the caller's promise.
+            Box::new(move || unsafe { copy_region(source, target, extent) })
+        }
+        Op::CopyTable { table, count, .. } => {
+            // SAFETY: the caller's promise, which covers the table and all that it names.
+            Box::new(move || unsafe { copy_table(table, count) })
+        }
+        Op::Launch { function, arguments, .. } => {
+            let body = function.host.clone().expect("CPU kernels are closures");
+            let arguments: Vec<Kept> = arguments.iter().map(Kept::new).collect();
+            // SAFETY: the caller's promise; the arguments were checked against the parameters.
+            Box::new(move || unsafe { launch(&body, &arguments) })
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod built_in;
 mod discovery;
 mod events;
 mod foreign;
+mod graph;
 mod image;
 mod lower;
 mod module;
@@ -100,6 +101,10 @@ impl Backend for Cuda {
     fn free_memory(&self) -> Result<Option<usize>> {
         let _current = self.enter()?;
         Ok(Some(self.driver.memory_info()?.0))
+    }
+
+    fn graphs(&self) -> Option<&dyn super::Graphs> {
+        Some(self)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Place> {

@@ -9,6 +9,7 @@ tests![
     each_channel_is_interpolated_by_itself,
     integers_are_sampled_as_they_are_and_never_interpolated,
     a_write_waits_for_a_kernel_that_samples,
+    a_graph_samples_what_the_array_holds_at_each_replay,
     an_array_is_passed_only_as_a_texture,
     a_texture_must_fit_its_parameter.on(&[OpenCl, Cpu]),
 ];
@@ -229,6 +230,23 @@ fn a_write_waits_for_a_kernel_that_samples(ctx: &Context) -> Outcome {
     let after = start(&slow, &kernel, array.texture(Sampling::new())?, &points)?;
     drop(array);
     assert_eq!((before.to_vec()?, after.to_vec()?), (vec![1.0], vec![2.0]));
+    Ok(())
+}
+
+fn a_graph_samples_what_the_array_holds_at_each_replay(ctx: &Context) -> Outcome {
+    let kernel = Samplers::load(ctx)?.kernel::<f32, Ix1>("line", |array, p| array.sample(p[0]))?;
+    let mut array = Array::<f32, Ix1>::try_zeros(ctx, 1.into())?;
+    let points = DeviceBuffer::<Point>::try_zeros(ctx, 1)?;
+    let mut out = DeviceBuffer::<f32>::try_zeros(ctx, 1)?;
+    let (mut builder, texture) = (Graph::builder(ctx), array.texture(Sampling::new())?);
+    // SAFETY: the kernel takes one sample.
+    unsafe { builder.launch(&kernel, Grid::linear(1), (&texture, &points, &mut out, 1_u32)) }?;
+    let graph = builder.build()?;
+    for value in [1.0, 2.0] {
+        ctx.stream().fill(&mut array, value)?;
+        ctx.stream().replay(&graph, (&array, &points, &mut out))?;
+        assert_eq!(out.to_vec()?, [value]);
+    }
     Ok(())
 }
 

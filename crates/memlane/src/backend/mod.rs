@@ -24,11 +24,13 @@ mod driver;
 mod function;
 mod graphs;
 mod handles;
+mod hints;
 #[cfg(feature = "unstable-testing")]
 pub(crate) mod hooks;
 mod op;
 pub(crate) mod opencl;
 mod place;
+mod virtual_memory;
 
 use std::any::Any;
 use std::fmt;
@@ -45,8 +47,10 @@ pub(crate) use driver::Driver;
 pub(crate) use function::{Argument, Code, Function, Geometry, HostFunction, Param, ParamKind};
 pub(crate) use graphs::{GraphId, Graphs, Sequence};
 pub(crate) use handles::{Fence, Queue};
+pub(crate) use hints::Hints;
 pub(crate) use op::{Op, Pitched, TableEntry};
 pub(crate) use place::{Place, Space};
+pub(crate) use virtual_memory::{VirtualMemory, virtual_memory};
 
 /// The alignment of every block, in bytes.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -156,6 +160,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn flags(&self) -> Result<ContextFlags>;
     /// The device's free bytes, if the driver tells.
     fn free_memory(&self) -> Result<Option<usize>>;
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        None
+    }
+    fn hints(&self) -> Option<&dyn Hints> {
+        None
+    }
     fn graphs(&self) -> Option<&dyn Graphs> {
         None
     }

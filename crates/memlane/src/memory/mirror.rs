@@ -49,9 +49,14 @@ impl Mirror {
         Ok(())
     }
 
+    /// Starts to ready the host's copy, on `stream`.
+    pub(super) fn start_for_host(&self, device: &Allocation, stream: &Stream) -> Result<()> {
+        self.bring_up(HOST, device, &self.host, stream)
+    }
+
     /// Readies the host's copy and waits for it.
     pub(super) fn for_host(&self, device: &Allocation, write: bool) -> Result<Place> {
-        self.bring_up(HOST, device, &self.host, device.home.or_own())?;
+        self.start_for_host(device, device.home.or_own())?;
         self.host.tracker.wait(0..self.host.bytes, write)?;
         if write {
             self.current.store(HOST, Release);

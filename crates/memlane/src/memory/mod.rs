@@ -3,10 +3,12 @@
 //! Each is a range of an [`Allocation`], which carries the unfinished work on it. Every safe
 //! constructor gives zeros or the caller's data.
 
+mod advice;
 mod allocation;
 mod array;
 mod buffer;
 mod configured;
+mod growable;
 mod host;
 mod linear;
 mod managed;
@@ -25,6 +27,7 @@ pub use array::{Array, ArrayElement, Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered
 pub use buffer::DeviceBuffer;
 pub use configured::ConfiguredBuffer;
 pub(crate) use configured::has_flags;
+pub use growable::GrowableBuffer;
 pub use managed::DeviceMemory;
 pub use page_locked::PageLockedMemory;
 pub use registered::RegisteredMemory;

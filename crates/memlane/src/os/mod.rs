@@ -5,6 +5,7 @@ mod libraries;
 mod machine;
 mod pages;
 mod process;
+pub(crate) mod reservation;
 
 pub(crate) use files::{read_at, reopen_direct, write_all_at};
 pub(crate) use libraries::is_library_loaded;

@@ -154,6 +154,26 @@ impl Charge {
         Self { ledger: Arc::clone(ledger), reserved, live: 0 }
     }
 
+    pub(crate) fn empty(ledger: &Arc<Ledger>) -> Self {
+        Self::new(ledger, 0)
+    }
+
+    pub(crate) fn reserved(&self) -> usize {
+        self.reserved
+    }
+
+    /// Takes over the reserved bytes of another charge on the same ledger.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.reserved += std::mem::take(&mut other.reserved);
+    }
+
+    /// Stops counting any reserved bytes beyond `bytes`.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        let excess = self.reserved.saturating_sub(bytes);
+        self.ledger.unreserve(excess);
+        self.reserved -= excess;
+    }
+
     /// Says how many of the bytes are in use.
     pub(crate) fn set_live(&mut self, bytes: usize) {
         self.ledger.remove_live(self.live);

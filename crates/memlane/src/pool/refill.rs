@@ -157,6 +157,17 @@ impl Pool {
         bytes: usize,
         allocate: &mut dyn FnMut() -> Result<R>,
     ) -> Result<(R, Charge)> {
+        let (made, mut charge) = self.charge_unused(bytes, allocate)?;
+        charge.set_live(bytes);
+        Ok((made, charge))
+    }
+
+    /// Like [`Self::charge`], but none of the bytes start as live.
+    pub(crate) fn charge_unused<R>(
+        &self,
+        bytes: usize,
+        allocate: &mut dyn FnMut() -> Result<R>,
+    ) -> Result<(R, Charge)> {
         let possible = bytes
             <= self.ledger.limit.load(Relaxed).min(self.supplier.driver.capabilities.total_memory);
         for trim_first in [false, true].into_iter().filter(|_| possible) {
@@ -166,9 +177,7 @@ impl Pool {
             if self.ledger.reserve(bytes, bytes).is_some()
                 && let Some(made) = self.ask_driver(bytes, allocate)?
             {
-                let mut charge = Charge::new(&self.ledger, bytes);
-                charge.set_live(bytes);
-                return Ok((made, charge));
+                return Ok((made, Charge::new(&self.ledger, bytes)));
             }
         }
         Err(self.out_of_memory(bytes))

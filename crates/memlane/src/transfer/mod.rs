@@ -9,6 +9,7 @@ mod configured;
 mod copy;
 mod engine;
 mod file;
+mod growable;
 mod owned;
 mod plan;
 mod region;

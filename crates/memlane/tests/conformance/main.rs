@@ -17,6 +17,7 @@
 
 mod harness;
 
+mod advice;
 mod arrays;
 mod blocks;
 mod calls;
@@ -32,6 +33,7 @@ mod fills;
 mod fork;
 mod futures;
 mod graphs;
+mod growable;
 mod kernels;
 mod life;
 mod limits;

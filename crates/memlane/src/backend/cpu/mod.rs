@@ -4,6 +4,7 @@
 mod graph;
 mod queue;
 mod task;
+mod virtual_memory;
 
 use std::sync::Arc;
 
@@ -100,6 +101,10 @@ impl Backend for Cpu {
 
     fn free_memory(&self) -> Result<Option<usize>> {
         Ok(None)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn super::VirtualMemory> {
+        Some(self)
     }
 
     fn graphs(&self) -> Option<&dyn super::Graphs> {

@@ -9,12 +9,14 @@ mod discovery;
 mod events;
 mod foreign;
 mod graph;
+mod hints;
 mod image;
 mod lower;
 mod module;
 mod peers;
 mod ptx;
 mod stream;
+mod virtual_memory;
 
 use std::any::Any;
 use std::ptr;
@@ -101,6 +103,14 @@ impl Backend for Cuda {
     fn free_memory(&self) -> Result<Option<usize>> {
         let _current = self.enter()?;
         Ok(Some(self.driver.memory_info()?.0))
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn super::VirtualMemory> {
+        Some(self)
+    }
+
+    fn hints(&self) -> Option<&dyn super::Hints> {
+        Some(self)
     }
 
     fn graphs(&self) -> Option<&dyn super::Graphs> {

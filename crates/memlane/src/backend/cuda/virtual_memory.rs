@@ -1,0 +1,78 @@
+//! CUDA's virtual memory. A mapping alone keeps its memory, so no handle to that is kept.
+
+use memlane_core::driver::{DeviceAttribute, DevicePtr};
+use memlane_core::{ErrorKind, Result};
+
+use super::{Cuda, block};
+use crate::backend::{BackendKind, Place, Space, VirtualMemory, unsupported};
+
+impl VirtualMemory for Cuda {
+    fn granule(&self) -> Result<usize> {
+        const SUPPORTED: DeviceAttribute =
+            DeviceAttribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+        if self.driver.device_attribute(self.device, SUPPORTED)? == 0 {
+            let feature = "growable buffers on a card without virtual memory management";
+            return Err(unsupported(BackendKind::Cuda, feature));
+        }
+        let _current = self.enter()?;
+        self.driver.virtual_granularity(self.device)
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Place> {
+        let _current = self.enter()?;
+        Ok(block(Space::Device, self.driver.address_reserve(bytes)?, 0))
+    }
+
+    unsafe fn unreserve(&self, block: Place, bytes: usize) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: `reserve` made the block with this size, and nothing is mapped in it.
+        unsafe { self.driver.address_free(block.address() as DevicePtr, bytes) }
+    }
+
+    unsafe fn map(&self, start: Place, bytes: usize) -> Result<()> {
+        let _current = self.enter()?;
+        let (driver, address) = (self.driver, start.address() as DevicePtr);
+        let memory = driver.physical_create(self.device, bytes)?;
+        // SAFETY: the range is reserved and unmapped, and no work uses it before this returns.
+        unsafe {
+            let mapped = driver.map(address, bytes, memory);
+            let released = driver.physical_release(memory);
+            mapped?;
+            released
+                .and_then(|()| self.open_up(address, bytes))
+                .inspect_err(|_| drop(driver.unmap(address, bytes)))
+        }
+    }
+
+    unsafe fn unmap(&self, start: Place, bytes: usize) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: this is one whole mapping, and all work on it has finished.
+        unsafe { self.driver.unmap(start.address() as DevicePtr, bytes) }
+    }
+}
+
+impl Cuda {
+    /// Lets this card, and each card with a direct path to it, use a mapping. Turning peer access on
+    /// does not cover mappings, and a peer's copy kernel would fault on one that is closed to it.
+    ///
+    /// # Safety
+    /// The caller owns the mapping.
+    unsafe fn open_up(&self, address: DevicePtr, bytes: usize) -> Result<()> {
+        let driver = self.driver;
+        // SAFETY: the caller's promise.
+        let allow = |device| unsafe { driver.allow_access(address, bytes, device) };
+        allow(self.device)?;
+        for ordinal in 0..driver.device_count()? {
+            let peer = driver.device(ordinal)?;
+            if peer != self.device
+                && driver.can_access_peer(peer, self.device)?
+                && let Err(error) = allow(peer)
+                // The hardware allows only so many peers, and the others get no direct path at all.
+                && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost)
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

@@ -18,4 +18,6 @@ pub use crate::memory::{
 };
 pub use crate::stats::Stats;
 pub use crate::stream::Stream;
-pub use crate::transfer::{FileLoader, FileRange, Pitch, Region, Transfer, TransferError};
+pub use crate::transfer::{
+    ChunkSink, ChunkSource, FileLoader, FileRange, Pipeline, Pitch, Region, Transfer, TransferError,
+};

@@ -8,7 +8,7 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::task::Waker;
-use std::thread::{Builder, JoinHandle};
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 pub(crate) use courier::Courier;
 pub(crate) use workers::Workers;
@@ -22,11 +22,24 @@ thread_local! {
 
 /// Starts a thread.
 pub(crate) fn spawn(name: &str, body: Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>> {
+    builder(name)?.spawn(body)
+}
+
+/// Starts a thread that may borrow.
+pub(crate) fn spawn_scoped<'scope, R: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    body: impl FnOnce() -> R + Send + 'scope,
+) -> io::Result<ScopedJoinHandle<'scope, R>> {
+    builder(name)?.spawn_scoped(scope, body)
+}
+
+fn builder(name: &str) -> io::Result<Builder> {
     #[cfg(feature = "unstable-testing")]
     if REFUSE_THREADS.get() {
         return Err(io::Error::other("injected fault in starting a thread"));
     }
-    Builder::new().name(format!("memlane-{name}")).spawn(body)
+    Ok(Builder::new().name(format!("memlane-{name}")))
 }
 
 /// Marks this thread as one that others wait for, such as a queue's.

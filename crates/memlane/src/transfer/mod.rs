@@ -11,6 +11,7 @@ mod engine;
 mod file;
 mod growable;
 mod owned;
+mod pipeline;
 mod plan;
 mod region;
 mod slices;
@@ -18,6 +19,7 @@ mod staged;
 
 pub use file::{FileLoader, FileRange};
 pub use owned::{Transfer, TransferError};
+pub use pipeline::{ChunkSink, ChunkSource, Pipeline};
 pub use region::{Pitch, Region};
 
 use memlane_core::{Error, ErrorKind, Result};

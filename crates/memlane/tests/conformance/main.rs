@@ -42,6 +42,7 @@ mod memory_types;
 mod model;
 mod opencl_driver;
 mod ordering;
+mod pipeline;
 mod pools;
 mod regions;
 mod registration;

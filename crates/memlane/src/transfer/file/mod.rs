@@ -18,11 +18,13 @@ use memlane_core::{Error, Result};
 
 use crate::memory::{DeviceBuffer, Target};
 use crate::stream::Stream;
-use source::{Input, cannot_read};
+pub(super) use save::{Draft, cannot_write};
+pub(super) use source::Input;
+use source::cannot_read;
 
 /// A file that claims no more than this is read to its end, as a pipe is. Those that the system
 /// makes up as they are read claim no size, or one page.
-const MOST_UNTRUSTED: u64 = 64 << 10;
+pub(super) const MOST_UNTRUSTED: u64 = 64 << 10;
 /// The bytes of a pipe that are held on the host at once.
 const PIPE_CHUNK: u64 = 8 << 20;
 

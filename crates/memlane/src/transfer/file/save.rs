@@ -33,7 +33,7 @@ impl Stream {
     }
 
     fn save_span(&self, source: Span<'_>, path: &Path) -> Result<()> {
-        let cannot_write = |cause| Error::io(format!("cannot write {path:?}"), cause);
+        let cannot_write = |cause| cannot_write(path, cause);
         let draft = Draft::beside(path).map_err(cannot_write)?;
         let consume = |range: Range<usize>, piece: &[u8]| {
             os::write_all_at(&draft.file, piece, range.start as u64).map_err(cannot_write)
@@ -44,15 +44,20 @@ impl Stream {
     }
 }
 
+#[cold]
+pub(in crate::transfer) fn cannot_write(path: &Path, cause: io::Error) -> Error {
+    Error::io(format!("cannot write {path:?}"), cause)
+}
+
 /// A file that is removed unless it is published.
-struct Draft {
-    file: File,
+pub(in crate::transfer) struct Draft {
+    pub(in crate::transfer) file: File,
     path: PathBuf,
     destination: PathBuf,
 }
 
 impl Draft {
-    fn beside(path: &Path) -> io::Result<Self> {
+    pub(in crate::transfer) fn beside(path: &Path) -> io::Result<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let mut destination = std::path::absolute(path)?;
         for _ in 0..MOST_LINKS {
@@ -80,7 +85,7 @@ impl Draft {
         Ok(draft)
     }
 
-    fn publish(&self) -> io::Result<()> {
+    pub(in crate::transfer) fn publish(&self) -> io::Result<()> {
         self.file.sync_all()?;
         fs::rename(&self.path, &self.destination)?;
         // The file is whole either way, and not every system can sync a folder.

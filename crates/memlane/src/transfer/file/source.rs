@@ -13,11 +13,11 @@ use memlane_core::{Error, ErrorKind, Result};
 
 use crate::os;
 
-pub(super) struct Input<'a> {
+pub(in crate::transfer) struct Input<'a> {
     pub(super) path: &'a Path,
-    pub(super) file: File,
+    pub(in crate::transfer) file: File,
     /// `None` for a pipe and its like.
-    pub(super) len: Option<u64>,
+    pub(in crate::transfer) len: Option<u64>,
     /// The same file, past the cache.
     direct: Option<File>,
     refused: AtomicBool,
@@ -30,7 +30,7 @@ pub(super) fn cannot_read(path: &Path, cause: io::Error) -> Error {
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn open(path: &'a Path, direct: bool) -> Result<Self> {
+    pub(in crate::transfer) fn open(path: &'a Path, direct: bool) -> Result<Self> {
         let open = || {
             let file = File::open(path)?;
             let metadata = file.metadata()?;
@@ -64,7 +64,12 @@ impl<'a> Input<'a> {
 
     /// Reads at least `needed` bytes from `offset` on into `buffer`, and perhaps up to its end. For
     /// direct I/O the offset, the buffer and its length are multiples of a page.
-    pub(super) fn read(&self, offset: u64, buffer: &mut [u8], needed: usize) -> Result<()> {
+    pub(in crate::transfer) fn read(
+        &self,
+        offset: u64,
+        buffer: &mut [u8],
+        needed: usize,
+    ) -> Result<()> {
         let mut filled = 0;
         while filled < needed {
             let direct = self
@@ -89,7 +94,7 @@ impl<'a> Input<'a> {
     }
 
     /// Fails if the file now has bytes past `len`, so that what was loaded is not all of it.
-    pub(super) fn check_ends_at(&self, len: u64) -> Result<()> {
+    pub(in crate::transfer) fn check_ends_at(&self, len: u64) -> Result<()> {
         match os::read_at(&self.file, &mut [0], len) {
             Ok(0) => Ok(()),
             Ok(_) => Err(self.changed(io::ErrorKind::Other, "grew")),

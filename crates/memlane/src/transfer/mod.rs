@@ -6,6 +6,7 @@
 mod array;
 mod blocks;
 mod configured;
+mod cache;
 mod copy;
 mod engine;
 mod file;

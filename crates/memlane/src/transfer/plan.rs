@@ -21,7 +21,7 @@ const LEAST_BATCH: usize = 512 << 10;
 const LARGEST_BATCH: usize = 8 << 20;
 /// No batch is more than the transfer divided by this.
 const BATCH_DIVISOR: usize = 8;
-const SLOTS: usize = 4;
+const SLOTS: usize = 6;
 /// Below this, waking another thread takes longer than it saves.
 const LEAST_SHARED: usize = 256 << 10;
 
@@ -73,8 +73,8 @@ impl<'a> Plan<'a> {
             .next_power_of_two()
             .clamp(LEAST_BATCH, LARGEST_BATCH)
             .max(chunk);
-        // Enough for every thread to have a chunk, beside what is on the link.
-        let slots = SLOTS.max((threads * chunk).div_ceil(batch) + 2);
+        // Enough for every thread to have a chunk, and its next.
+        let slots = SLOTS.max((2 * threads * chunk).div_ceil(batch));
         let share = shared
             .slots
             .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));

@@ -6,7 +6,7 @@ use std::ptr;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::check_lengths;
+use super::{cache, check_lengths};
 use super::plan::Grain;
 use super::staged::Host;
 use crate::memory::sealed::Spanned;
@@ -16,10 +16,10 @@ use crate::memory::{
 };
 use crate::size::Bytes;
 use crate::stream::Stream;
-use crate::{bytes, os};
+use crate::os;
 
-/// A download this large would not stay in the cache, so it is written past it.
-const LEAST_STREAMED: usize = 16 << 20;
+/// From this size on a download is written past the cache, as the driver's own are.
+const LEAST_STREAMED: usize = 32 << 10;
 
 impl Stream {
     /// Copies a slice into memory. It returns once the slice has been read; later work on the
@@ -85,7 +85,7 @@ impl Stream {
             // SAFETY: the caller's promise, and each piece has its own part of the target.
             unsafe {
                 if !fresh && source.bytes >= LEAST_STREAMED {
-                    bytes::copy_streaming(piece, target);
+                    cache::copy_streaming(piece, target);
                 } else {
                     ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len());
                 }

@@ -13,6 +13,8 @@ use super::Job;
 const PATIENCE: Duration = Duration::from_micros(1000);
 /// An idle thread spins this often before it lets other threads have its core.
 const SPINS: usize = 64;
+/// The workers beside which the caller takes no chunks.
+const WELL_STAFFED: usize = 8;
 
 pub(super) struct Board<'a> {
     job: &'a dyn Job,
@@ -23,6 +25,7 @@ pub(super) struct Board<'a> {
     next: AtomicUsize,
     /// The workers that have left and not been asked back.
     absent: AtomicUsize,
+    present: AtomicUsize,
     stopped: AtomicBool,
     error: OnceLock<Error>,
 }
@@ -37,6 +40,7 @@ impl<'a> Board<'a> {
             open: AtomicUsize::new(0),
             next: AtomicUsize::new(0),
             absent: AtomicUsize::new(0),
+            present: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             error: OnceLock::new(),
         }
@@ -74,6 +78,7 @@ impl<'a> Board<'a> {
     /// A worker's part.
     pub(super) fn help(&self) {
         let chunks = self.job.starts()[self.batches.len()];
+        self.present.fetch_add(1, Relaxed);
         self.attempt(|| {
             let (mut idle, mut since) = (0, Instant::now());
             while !self.is_stopped() && self.next.load(Relaxed) < chunks {
@@ -88,6 +93,12 @@ impl<'a> Board<'a> {
             }
             Ok(())
         });
+        self.present.fetch_sub(1, Relaxed);
+    }
+
+    /// Whether the caller does more good by moving slots on promptly than by taking chunks.
+    pub(super) fn is_well_staffed(&self) -> bool {
+        self.present.load(Relaxed) >= WELL_STAFFED
     }
 
     /// Asks back the workers that left, if there is now work for them.

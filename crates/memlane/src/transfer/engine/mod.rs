@@ -111,7 +111,8 @@ impl<'a> Leader<'a> {
                 break;
             }
             self.board.recall(recruit);
-            idle = if self.board.take_chunk()? { 0 } else { board::pause(idle) };
+            let worked = !self.board.is_well_staffed() && self.board.take_chunk()?;
+            idle = if worked { 0 } else { board::pause(idle) };
         }
         Ok(())
     }

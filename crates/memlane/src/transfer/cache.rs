@@ -1,0 +1,100 @@
+//! Host copies that take care of where their bytes are cached.
+//!
+//! They are in assembly, since unoptimised intrinsics would make a debug build's transfers crawl.
+
+use std::ptr;
+
+const LINE: usize = 64;
+/// Four pages are read side by side, which keeps four of the core's prefetchers busy.
+const BLOCK: usize = 4 * 4096;
+
+/// Copies with stores that pass the cache, which spares reading the target first.
+///
+/// # Safety
+/// `target` is valid for writing `source.len()` bytes, and nothing else uses them.
+pub(super) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
+    let head = target.align_offset(LINE).min(source.len());
+    let tail = head + (source.len() - head) / LINE * LINE;
+    let from = source.as_ptr();
+    // SAFETY: the three parts tile both ranges, and the middle one is whole lines of the target.
+    unsafe {
+        ptr::copy_nonoverlapping(from, target, head);
+        stream_lines(from.add(head), target.add(head), tail - head);
+        ptr::copy_nonoverlapping(from.add(tail), target.add(tail), source.len() - tail);
+    }
+}
+
+/// # Safety
+/// As for `copy_nonoverlapping`, and the target is whole lines.
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream_lines(source: *const u8, target: *mut u8, bytes: usize) {
+    /// Copies `$bytes` from `$at` on, and as many at each offset of `$pages` from there.
+    macro_rules! stream {
+        ($at:expr, $bytes:expr, $pages:literal) => {
+            std::arch::asm!(
+                "2:",
+                concat!(".irp page, ", $pages),
+                "movdqu xmm0, [{source} + \\page]",
+                "movdqu xmm1, [{source} + \\page + 16]",
+                "movdqu xmm2, [{source} + \\page + 32]",
+                "movdqu xmm3, [{source} + \\page + 48]",
+                "movntdq [{target} + \\page], xmm0",
+                "movntdq [{target} + \\page + 16], xmm1",
+                "movntdq [{target} + \\page + 32], xmm2",
+                "movntdq [{target} + \\page + 48], xmm3",
+                ".endr",
+                "add {source}, 64",
+                "add {target}, 64",
+                "sub {left}, 64",
+                "jnz 2b",
+                source = inout(reg) source.add($at) => _,
+                target = inout(reg) target.add($at) => _,
+                left = inout(reg) $bytes => _,
+                out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+                options(nostack),
+            )
+        };
+    }
+    let blocks = bytes / BLOCK * BLOCK;
+    // SAFETY: the blocks and the rest tile both ranges, every x86-64 has SSE2, and the fence orders
+    // the streaming stores before any later access.
+    unsafe {
+        for at in (0..blocks).step_by(BLOCK) {
+            stream!(at, BLOCK / 4, "0, 4096, 8192, 12288");
+        }
+        if blocks < bytes {
+            stream!(blocks, bytes - blocks, "0");
+        }
+        std::arch::asm!("sfence", options(nostack, preserves_flags));
+    }
+}
+
+/// # Safety
+/// As for `copy_nonoverlapping`.
+#[cfg(not(target_arch = "x86_64"))]
+unsafe fn stream_lines(source: *const u8, target: *mut u8, bytes: usize) {
+    for at in (0..bytes).step_by(BLOCK) {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(source.add(at), target.add(at), BLOCK.min(bytes - at)) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streaming_copy_writes_exactly_its_range_at_any_alignment() {
+        let source: Vec<u8> = (1..=251).cycle().take(3 * BLOCK).collect();
+        for start in 0..LINE {
+            for len in [0, 1, 63, 64, 65, 255, BLOCK, 2 * BLOCK + 200] {
+                let mut target = vec![0_u8; 3 * BLOCK];
+                // SAFETY: the target has room for `start + len` bytes.
+                unsafe { copy_streaming(&source[..len], target[start..].as_mut_ptr()) };
+                let mut expected = vec![0_u8; 3 * BLOCK];
+                expected[start..start + len].copy_from_slice(&source[..len]);
+                assert!(target == expected, "{len} bytes at {start}");
+            }
+        }
+    }
+}

@@ -299,16 +299,4 @@ impl Queue {
         // SAFETY: the caller's promise.
         unsafe { enqueue!(clEnqueueUnmapMemObject(self.as_raw(), buffer.0, host.cast())) }
     }
-
-    /// Moves a buffer to the queue's device without its contents. A driver that allocates lazily has
-    /// to allocate now.
-    ///
-    /// # Safety
-    /// The handles are live.
-    #[doc(alias = "clEnqueueMigrateMemObjects")]
-    pub unsafe fn place_on_device(self, buffer: Buffer) -> Result<Event> {
-        let flags = sys::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED.into();
-        // SAFETY: the caller's promise.
-        unsafe { enqueue!(clEnqueueMigrateMemObjects(self.as_raw(), 1, &buffer.0, flags)) }
-    }
 }

@@ -132,6 +132,12 @@ impl Allocation {
     }
 }
 
+impl Allocation {
+    pub(super) fn is_pooled(&self) -> bool {
+        matches!(self.backing, Backing::DevicePool(_) | Backing::PinnedPool(_))
+    }
+}
+
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {

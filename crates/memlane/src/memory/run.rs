@@ -56,9 +56,14 @@ impl Stream {
             }
             borrowed |= allocation.borrowed;
             let mut range = span.range();
-            if !driver.capabilities.addresses && !span.is_on_host() {
-                partial |= span.bytes < allocation.bytes;
-                range = 0..allocation.bytes;
+            if !driver.capabilities.addresses {
+                if !span.is_on_host() {
+                    partial |= span.bytes < allocation.bytes;
+                    range = 0..allocation.bytes;
+                } else if !write && !allocation.is_pooled() {
+                    // NVIDIA's OpenCL reads memory that it did not pin as the copy is enqueued.
+                    allocation.tracker.wait(span.range(), false)?;
+                }
             }
             accesses.push(Access { tracker: &allocation.tracker, range, write });
         }

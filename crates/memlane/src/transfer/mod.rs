@@ -5,8 +5,8 @@
 
 mod array;
 mod blocks;
-mod configured;
 mod cache;
+mod configured;
 mod copy;
 mod engine;
 mod file;

@@ -6,17 +6,17 @@ use std::ptr;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::{cache, check_lengths};
 use super::plan::Grain;
 use super::staged::Host;
+use super::{cache, check_lengths};
 use crate::memory::sealed::Spanned;
 use crate::memory::{
     ConfiguredBuffer, DeviceBuffer, DeviceMemory, PageLockedMemory, Source, Span, Target, View,
     ViewMut,
 };
+use crate::os;
 use crate::size::Bytes;
 use crate::stream::Stream;
-use crate::os;
 
 /// From this size on a download is written past the cache, as the driver's own are.
 const LEAST_STREAMED: usize = 32 << 10;

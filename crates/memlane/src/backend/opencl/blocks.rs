@@ -33,7 +33,9 @@ impl Session {
         unsafe {
             let buffer =
                 Buffer::create(self.context, MemFlags::READ_WRITE, bytes, ptr::null_mut())?;
-            self.run_chore(|queue| queue.place_on_device(buffer))
+            // A first write makes a lazy driver allocate. Migrating the buffer would too, but
+            // NVIDIA's driver crashes on that while other threads use the context.
+            self.run_chore(|queue| queue.fill(buffer, 0, 1, &[0]))
                 .inspect_err(|_| drop(buffer.release()))?;
             Ok(block(buffer))
         }

@@ -2,11 +2,11 @@
 
 use std::ptr;
 
-use memlane_core::Result;
 use memlane_core::opencl::{
     AddressMode, Buffer, ChannelOrder, ChannelType, Context, FilterMode, Image, ImageKind,
     ImageRegion, Sampler,
 };
+use memlane_core::{ErrorKind, MemFlags, Result};
 
 use super::{Commands, Session, buffer};
 use crate::backend::{
@@ -73,7 +73,8 @@ impl Session {
             }
             let image =
                 Image::create(context, kind, format, swap_layers(layout.kind, layout.extent))?;
-            self.run_chore(|queue| queue.place_on_device(Buffer::from_raw(image.as_raw())))
+            let corner = ImageRegion { image, origin: [0; 3], extent: [1; 3] };
+            self.run_chore(|queue| queue.fill_image(&corner, [0; 4]))
                 .inspect_err(|_| drop(image.release()))?;
             image
         };
@@ -158,7 +159,7 @@ impl Commands {
                     let region = from.region(origins[0], extent);
                     match target.space {
                         Space::Device => {
-                            self.0.copy_from_image(&region, (buffer(target), target.offset))
+                            return self.copy_with_buffer(from, &region, target, false);
                         }
                         _ => self.0.read_image(&region, target.host_ptr()),
                     }
@@ -166,15 +167,49 @@ impl Commands {
                 (None, Some(to)) => {
                     let region = to.region(origins[1], extent);
                     match source.space {
-                        Space::Device => {
-                            self.0.copy_to_image((buffer(source), source.offset), &region)
-                        }
+                        Space::Device => return self.copy_with_buffer(to, &region, source, true),
                         _ => self.0.write_image(&region, source.host_ptr()),
                     }
                 }
                 (None, None) => unreachable!("a copy with no array has no pieces"),
             }?
             .release()
+        }
+    }
+
+    /// Copies between a region of an image and the dense bytes at `linear`.
+    unsafe fn copy_with_buffer(
+        self,
+        image: &Stored,
+        region: &ImageRegion,
+        linear: Place,
+        to_image: bool,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. The spare buffer is new and has the region's size, and the
+        // driver keeps it for as long as queued commands need it.
+        unsafe {
+            let copy = |side: (Buffer, usize)| match to_image {
+                true => self.0.copy_to_image(side, region)?.release(),
+                false => self.0.copy_from_image(region, side)?.release(),
+            };
+            let side = (buffer(linear), linear.offset);
+            match copy(side) {
+                // NVIDIA's driver refuses offsets that the standard allows.
+                Err(error) if error.kind() == ErrorKind::InvalidArgument => {}
+                outcome => return outcome,
+            }
+            let bytes = region.extent.iter().product::<usize>() * image.layout.element_bytes();
+            let spare =
+                (Buffer::create(image.context, MemFlags::READ_WRITE, bytes, ptr::null_mut())?, 0);
+            let outcome = match to_image {
+                true => self
+                    .0
+                    .copy(side, spare, bytes)
+                    .and_then(|event| event.release())
+                    .and_then(|()| copy(spare)),
+                false => copy(spare).and_then(|()| self.0.copy(spare, side, bytes)?.release()),
+            };
+            outcome.and(spare.0.release())
         }
     }
 

@@ -12,8 +12,8 @@ use crate::lock::Lock;
 pub(super) struct Session {
     pub(super) device: Device,
     pub(super) context: Context,
-    /// For allocating and freeing, which must not wait behind a stream's work.
-    chores: Queue,
+    /// For allocating and freeing, which must not wait behind a stream's work. Chores take turns.
+    chores: Lock<Queue>,
 }
 
 impl Session {
@@ -28,7 +28,7 @@ impl Session {
         // SAFETY: the context is new, and nobody else knows of it.
         let chores =
             unsafe { Queue::create(context, device).inspect_err(|_| drop(context.release())) }?;
-        let session = Arc::new(Self { device, context, chores });
+        let session = Arc::new(Self { device, context, chores: Lock::new(chores) });
         open.retain(|(other, _)| *other != device);
         open.push((device, Arc::downgrade(&session)));
         Ok(session)
@@ -42,10 +42,11 @@ impl Session {
         &self,
         command: impl FnOnce(Queue) -> Result<Event>,
     ) -> Result<()> {
-        let event = command(self.chores)?;
+        let chores = self.chores.lock();
+        let event = command(*chores)?;
         // SAFETY: the queue is live, and the event is ours until it is released.
         unsafe {
-            let outcome = self.chores.flush().and(event.wait());
+            let outcome = chores.flush().and(event.wait());
             // A wait only says that the command failed; its status says why.
             let outcome = outcome.map_err(|error| match event.is_complete() {
                 Err(cause) if is_lack_of_memory(&cause) => {
@@ -65,6 +66,6 @@ fn is_lack_of_memory(error: &Error) -> bool {
 impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: these are the references that `on` took. A failure leaks one.
-        let _ = unsafe { self.chores.release().and(self.context.release()) };
+        let _ = unsafe { self.chores.get_mut().release().and(self.context.release()) };
     }
 }

@@ -5,7 +5,7 @@ use memlane_core::{ErrorKind, Result};
 
 use super::{Cuda, Sink, copy_address};
 use crate::backend::cuda::array::{SEED_BYTES, Stored, stored};
-use crate::backend::{Boxes, Piece, Pitched, Place};
+use crate::backend::{ArrayKind, Boxes, Piece, Pitched, Place};
 
 impl Cuda {
     pub(super) unsafe fn copy_array(
@@ -89,21 +89,31 @@ impl Cuda {
     ) -> Result<()> {
         let [row, plane, _] = stored.layout.spans();
         let whole = if row <= SEED_BYTES { row } else { pattern.len() };
-        let mut filled = bytes.min(SEED_BYTES / whole * whole);
+        let seeded = bytes.min(SEED_BYTES / whole * whole);
+        // The driver accepts a copy between two layers of one array, but does not carry it out. So
+        // each layer starts from the seed, unless the seed holds several.
+        let part = match stored.layout.kind {
+            ArrayKind::Lines | ArrayKind::Planes => plane.max(seeded / plane * plane),
+            _ => bytes,
+        };
         // SAFETY: the caller's promise. Only writes to the array use its seed, and each copy reads
         // only what is already filled.
         unsafe {
-            self.fill(stored.seed, filled, pattern, sink)?;
-            self.copy_array(stored.seed, target, filled, sink)?;
-            for span in [row, plane, bytes].map(|span| span.min(bytes)) {
-                if filled > span {
-                    // Go on from a whole number of rows or planes, so that each step is one box.
-                    filled -= filled % span;
-                }
-                while filled < span {
-                    let step = filled.min(span - filled);
-                    self.copy_array(target, target.at(filled), step, sink)?;
-                    filled += step;
+            self.fill(stored.seed, seeded, pattern, sink)?;
+            for start in (0..bytes).step_by(part) {
+                let (target, bytes) = (target.at(start), part.min(bytes - start));
+                let mut filled = seeded.min(bytes);
+                self.copy_array(stored.seed, target, filled, sink)?;
+                for span in [row, plane, bytes].map(|span| span.min(bytes)) {
+                    if span < filled && filled < bytes {
+                        // Go on from a whole number of rows or planes, so that each step is one box.
+                        filled -= filled % span;
+                    }
+                    while filled < span {
+                        let step = filled.min(span - filled);
+                        self.copy_array(target, target.at(filled), step, sink)?;
+                        filled += step;
+                    }
                 }
             }
         }

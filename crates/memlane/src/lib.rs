@@ -9,6 +9,8 @@ mod event;
 mod graph;
 mod kernel;
 mod lock;
+#[cfg(doctest)]
+mod manual;
 mod memory;
 mod order;
 mod os;

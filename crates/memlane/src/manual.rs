@@ -1,0 +1,4 @@
+//! The pages under `docs/`, so that each Rust snippet in them runs as a test.
+
+#[doc = include_str!("../../../docs/files.md")]
+mod files {}

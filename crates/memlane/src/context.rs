@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::{ContextFlags, MemoryCopyKind, Result};
 
-use crate::backend::{Call, Driver, Queue};
+use crate::backend::{Backend, Call, Driver, Queue};
 use crate::device::Device;
 use crate::pool::{Arena, Pool, Purpose, Slots, Supplier};
 use crate::stats::Stats;
@@ -57,8 +57,8 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    fn new(device: &Device, flags: Option<ContextFlags>) -> Result<Self> {
-        let driver = Arc::new(Driver::new(device.open(flags)?));
+    fn new(device: &Device, backend: Box<dyn Backend>) -> Result<Self> {
+        let driver = Arc::new(Driver::new(backend));
         let workers = Arc::new(Workers::new());
         let supplier = |purpose| Supplier {
             driver: Arc::clone(&driver),
@@ -133,7 +133,11 @@ impl Context {
     }
 
     fn open(device: &Device, flags: Option<ContextFlags>) -> Result<Self> {
-        let shared = Arc::new(Shared::new(device, flags)?);
+        Self::on_backend(device, device.open(flags)?)
+    }
+
+    pub(crate) fn on_backend(device: &Device, backend: Box<dyn Backend>) -> Result<Self> {
+        let shared = Arc::new(Shared::new(device, backend)?);
         let queue = Queue::new(&shared.driver)?;
         Ok(Self(Stream::first(shared, queue)))
     }

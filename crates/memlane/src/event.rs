@@ -81,6 +81,7 @@ impl Stream {
     pub fn record(&self) -> Result<Event> {
         self.shared().driver.check()?;
         let timeline = self.timeline();
+        timeline.queue.check_not_captured()?;
         let stamp = timeline.now();
         Ok(Event { signal: timeline.waiter.record(&timeline.queue)?, stamp })
     }

@@ -22,6 +22,7 @@ mod threads;
 mod trace;
 mod transfer;
 
+pub mod interop;
 pub mod prelude;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;

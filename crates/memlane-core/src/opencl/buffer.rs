@@ -46,6 +46,26 @@ impl Buffer {
             .map(Self)
     }
 
+    /// Its size in bytes.
+    ///
+    /// # Safety
+    /// The buffer is live.
+    pub unsafe fn size(self) -> Result<usize> {
+        // SAFETY: the caller's promise.
+        unsafe { number(query!(clGetMemObjectInfo(self.0, sys::CL_MEM_SIZE))) }
+    }
+
+    /// Whether it was made in `context`.
+    ///
+    /// # Safety
+    /// The buffer is live.
+    pub unsafe fn belongs_to(self, context: Context) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let own: usize =
+            unsafe { number(query!(clGetMemObjectInfo(self.0, sys::CL_MEM_CONTEXT))) }?;
+        Ok(own == context.as_raw().addr())
+    }
+
     /// The flags that it was made with, as the driver reports them.
     ///
     /// # Safety

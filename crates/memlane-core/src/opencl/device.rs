@@ -120,6 +120,16 @@ handle!(
 );
 
 impl Context {
+    /// Takes one more reference, to be given back with [`Self::release`].
+    ///
+    /// # Safety
+    /// The context is live.
+    #[doc(alias = "clRetainContext")]
+    pub unsafe fn retain(self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(clRetainContext(self.0)) }
+    }
+
     /// Makes a context on one device.
     #[doc(alias = "clCreateContext")]
     pub fn create(device: Device) -> Result<Self> {

@@ -4,6 +4,7 @@ use std::ptr;
 
 use memlane_sys::opencl as sys;
 
+use super::call::number;
 use super::{Context, Device, Event};
 use crate::Result;
 
@@ -22,6 +23,29 @@ impl Queue {
     pub unsafe fn create(context: Context, device: Device) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { create!(clCreateCommandQueue(context.as_raw(), device.as_raw(), 0)) }.map(Self)
+    }
+
+    /// Whether the queue was made in `context`, for `device`.
+    ///
+    /// # Safety
+    /// The queue is live.
+    #[doc(alias = "clGetCommandQueueInfo")]
+    pub unsafe fn belongs_to(self, context: Context, device: Device) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let ask = |name| unsafe { number::<usize>(query!(clGetCommandQueueInfo(self.0, name))) };
+        Ok(ask(sys::CL_QUEUE_CONTEXT)? == context.as_raw().addr()
+            && ask(sys::CL_QUEUE_DEVICE)? == device.as_raw().addr())
+    }
+
+    /// Whether the queue runs its commands in order, as one from elsewhere may not.
+    ///
+    /// # Safety
+    /// The queue is live.
+    pub unsafe fn is_in_order(self) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let properties: u64 =
+            unsafe { number(query!(clGetCommandQueueInfo(self.0, sys::CL_QUEUE_PROPERTIES))) }?;
+        Ok(properties & u64::from(sys::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0)
     }
 
     /// Sends the queued commands to the device. Do so before another queue waits for one of them.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use memlane_core::Result;
+use memlane_core::{Error, ErrorKind, Result};
 
-use super::{Call, Driver, EventId, Op, QueueId, Waiting};
+use super::{Backend, Call, Driver, EventId, Op, QueueId, Waiting};
 
 /// A queue of work.
 #[derive(Debug)]
@@ -37,6 +37,19 @@ impl Queue {
 
     pub(crate) fn is_borrowed(&self) -> bool {
         !self.owned
+    }
+
+    /// Fails if the queue's owner is capturing it. The graph would keep our addresses for ever.
+    #[inline]
+    pub(crate) fn check_not_captured(&self) -> Result<()> {
+        // SAFETY: the queue is alive.
+        let ask = |backend: &dyn Backend| unsafe { backend.is_captured(self.id) };
+        if self.owned || !self.driver.call(Call::Query, ask)? {
+            return Ok(());
+        }
+        let message = "the stream is being captured, so its work cannot be ordered; \
+                       only `lend_unordered` works during a capture";
+        Err(Error::new(ErrorKind::InvalidArgument, message))
     }
 
     /// # Safety

@@ -192,6 +192,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whatever `op` borrows is read before this returns.
     unsafe fn enqueue(&self, queue: QueueId, op: &Op<'_>) -> Result<()>;
     unsafe fn synchronize_queue(&self, queue: QueueId) -> Result<()>;
+    /// Whether the queue's work is being recorded into a graph instead of run.
+    unsafe fn is_captured(&self, _queue: QueueId) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Returns an event that completes with all the work that is on the queue now.
     unsafe fn record(&self, queue: QueueId, waiting: Waiting) -> Result<EventId>;

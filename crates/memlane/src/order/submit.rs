@@ -28,6 +28,7 @@ pub(crate) fn submit(
     accesses: &[Access<'_>],
     work: Work<'_>,
 ) -> Result<()> {
+    timeline.queue.check_not_captured()?;
     for access in accesses {
         if !access.tracker.is_clear(timeline.id, access.write) {
             wait_for_conflicts(timeline, access)?;

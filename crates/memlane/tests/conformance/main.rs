@@ -34,6 +34,7 @@ mod fork;
 mod futures;
 mod graphs;
 mod growable;
+mod interop;
 mod kernels;
 mod life;
 mod limits;

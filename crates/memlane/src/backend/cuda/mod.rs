@@ -22,7 +22,8 @@ use std::any::Any;
 use std::ptr;
 
 use memlane_core::driver::{
-    Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags, HostRegisterFlags,
+    CaptureStatus, Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags,
+    HostRegisterFlags,
 };
 use memlane_core::{ContextFlags, Result};
 
@@ -202,6 +203,12 @@ impl Backend for Cuda {
         let _current = self.enter()?;
         // SAFETY: the stream is live.
         unsafe { self.driver.stream_synchronize(stream(queue)) }
+    }
+
+    unsafe fn is_captured(&self, queue: QueueId) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: the stream is live.
+        Ok(unsafe { self.driver.capture_status(stream(queue)) }? != CaptureStatus::None)
     }
 
     unsafe fn record(&self, queue: QueueId, waiting: Waiting) -> Result<EventId> {

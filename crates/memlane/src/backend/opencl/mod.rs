@@ -10,6 +10,7 @@ mod configured;
 mod discovery;
 mod events;
 mod fill;
+mod foreign;
 mod image;
 mod launch;
 mod module;
@@ -30,12 +31,16 @@ pub(crate) use blocks::buffer;
 use commands::Commands;
 pub(crate) use discovery::devices;
 use events::{Pause, event};
+pub(crate) use foreign::open_in;
 use session::Session;
 
 /// Opens one of the [`devices`].
 pub(crate) fn open(index: usize, flags: Option<ContextFlags>) -> Result<Box<dyn Backend>> {
-    let device = discovery::device(index)?;
-    let session = Session::on(device)?;
+    open_session(Session::on(discovery::device(index)?)?, flags)
+}
+
+fn open_session(session: Arc<Session>, flags: Option<ContextFlags>) -> Result<Box<dyn Backend>> {
+    let device = session.device;
     let flags = flags.unwrap_or_default() | ContextFlags::MAP_HOST;
     Ok(Box::new(OpenCl {
         capabilities: discovery::survey(device, session.context)?,

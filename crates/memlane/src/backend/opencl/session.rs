@@ -24,14 +24,20 @@ impl Session {
         if let Some(session) = known.and_then(|(_, session)| session.upgrade()) {
             return Ok(session);
         }
-        let context = Context::create(device)?;
         // SAFETY: the context is new, and nobody else knows of it.
-        let chores =
-            unsafe { Queue::create(context, device).inspect_err(|_| drop(context.release())) }?;
-        let session = Arc::new(Self { device, context, chores: Lock::new(chores) });
+        let session = unsafe { Self::owning(Context::create(device)?, device) }?;
         open.retain(|(other, _)| *other != device);
         open.push((device, Arc::downgrade(&session)));
         Ok(session)
+    }
+
+    /// # Safety
+    /// The caller gives up a reference to `context`, even if this fails.
+    pub(super) unsafe fn owning(context: Context, device: Device) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        let chores =
+            unsafe { Queue::create(context, device).inspect_err(|_| drop(context.release())) }?;
+        Ok(Arc::new(Self { device, context, chores: Lock::new(chores) }))
     }
 
     /// Runs one command apart from every stream, and waits for it.

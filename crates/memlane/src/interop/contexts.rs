@@ -1,0 +1,45 @@
+//! The driver's context behind ours.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use memlane_core::Result;
+
+use super::{backend_as, invalid};
+use crate::backend::BackendKind;
+use crate::backend::cuda::Cuda;
+use crate::backend::opencl::{self, OpenCl};
+use crate::context::Context;
+
+/// The driver's [handle](super) of the context, valid for as long as `ctx` lives.
+///
+/// On CUDA it is the card's primary context. On OpenCL, make queues and buffers in it to use them
+/// together with memlane's.
+#[doc(alias = "CUcontext", alias = "cl_context")]
+pub fn raw_context(ctx: &Context) -> *mut c_void {
+    let driver = &ctx.shared().driver;
+    match backend_as::<Cuda>(driver) {
+        Some(cuda) => cuda.context.raw().cast(),
+        None => backend_as(driver).map_or(ptr::null_mut(), OpenCl::raw_context),
+    }
+}
+
+/// Opens `device`, a `cl_device_id`, inside an OpenCL context that another library made, so that
+/// its queues and buffers can be borrowed. It takes a reference of its own to the context.
+///
+/// CUDA needs no such call: every library shares the card's primary context.
+///
+/// # Errors
+/// `NoDevice` if no platform lists the device, as for a sub-device. The driver's error if the
+/// context is not on the device.
+///
+/// # Safety
+/// `context` is null or a live `cl_context`.
+pub unsafe fn borrow_opencl_context(context: *mut c_void, device: *mut c_void) -> Result<Context> {
+    if context.is_null() {
+        return Err(invalid("the OpenCL context is null"));
+    }
+    // SAFETY: the caller's promise.
+    let (index, backend) = unsafe { opencl::open_in(context, device) }?;
+    Context::on_backend(&BackendKind::OpenCl.devices()?[index], backend)
+}

@@ -1,0 +1,41 @@
+//! Working beside other libraries and other processes.
+//!
+//! memlane never frees or destroys what it does not own. Handles are plain pointers, so nothing
+//! here depends on another crate's version:
+//!
+//! | Handle | CUDA | OpenCL | CPU |
+//! |---|---|---|---|
+//! | context | `CUcontext` | `cl_context` | null |
+//! | stream | `CUstream`, `cudaStream_t` | `cl_command_queue` | opaque |
+//! | memory | device address | `cl_mem` | host address |
+//!
+//! | To | Use |
+//! |---|---|
+//! | put our work on their stream | [`borrow_stream`] |
+//! | use their memory | [`wrap_memory`], [`with_memory`] |
+//! | let them use our memory | [`lend`], and [`lend_unordered`] during a stream capture |
+
+mod contexts;
+mod foreign_memory;
+mod lending;
+mod streams;
+
+pub use contexts::{borrow_opencl_context, raw_context};
+pub use foreign_memory::{with_memory, wrap_memory};
+pub use lending::{Loan, lend, lend_unordered};
+pub use streams::{borrow_stream, raw_stream};
+
+use std::any::Any;
+
+use memlane_core::{Error, ErrorKind};
+
+use crate::backend::{Backend, Driver};
+
+/// The driver's backend, if it is a `B`.
+fn backend_as<B: Backend>(driver: &Driver) -> Option<&B> {
+    (driver.backend() as &dyn Any).downcast_ref()
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

@@ -29,6 +29,17 @@ export MEMLANE_BUNDLE=$here
 export MEMLANE_TEST_REQUIRE=${MEMLANE_TEST_REQUIRE-cuda,opencl}
 export PATH=$here/bin:$here/bench:$PATH
 export LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+# cudarc does not try the file names that NVIDIA's wheels use, so it is given links to those files.
+links=$here/.links
+if [[ ! -d $links ]] && mkdir "$links" 2>/dev/null; then
+    while read -r wheels; do
+        for file in "$wheels"/*/lib/lib{nccl.so.2,cublas.so.13,cublasLt.so.13}; do
+            name=${file##*/}
+            ln -sf "$file" "$links/$name" && ln -sf "$file" "$links/${name%.*}"
+        done
+    done < <(python3 -c 'import nvidia; print(*nvidia.__path__, sep="\n")' 2>/dev/null)
+fi
+LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$links
 limit=(timeout --kill-after=10 "${MEMLANE_TIMEOUT:-300}")
 # Some ways of copying a folder lose the modes.
 for file in "$here"/{tests,examples,bench,bin}/*; do

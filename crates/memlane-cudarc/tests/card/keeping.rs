@@ -1,0 +1,54 @@
+//! What the adapter keeps between calls, and when it lets go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cudarc::driver::{CudaContext, result, sys};
+
+use crate::{Tests, tests};
+
+pub(crate) const TESTS: Tests<fn() -> Result<()>> = tests![
+    calls_share_their_pinned_memory_and_release_frees_the_card,
+    the_card_is_freed_after_cudarcs_last_context,
+];
+
+fn card_is_held() -> Result<bool> {
+    let (mut flags, mut active) = (0, 0);
+    // SAFETY: both pointers are valid for one write.
+    unsafe { sys::cuDevicePrimaryCtxGetState(result::device::get(0)?, &mut flags, &mut active) }
+        .result()?;
+    Ok(active != 0)
+}
+
+fn calls_share_their_pinned_memory_and_release_frees_the_card() -> Result<()> {
+    let theirs = CudaContext::new(0)?;
+    for round in 0..20_u32 {
+        let stream = if round % 2 == 0 { theirs.default_stream() } else { theirs.new_stream()? };
+        let slice = memlane_cudarc::from_slice(&stream, &[round; 1000])?;
+        assert_eq!(memlane_cudarc::to_vec(&stream, &slice)?, [round; 1000]);
+    }
+    let stats = memlane_cudarc::context(&theirs)?.stats();
+    assert_eq!(stats.bytes_moved(memlane::MemoryCopyKind::HostToDevice), 20 * 4000);
+    assert_eq!((stats.pinned_driver_allocations, stats.driver_allocations), (1, 0));
+    assert_eq!(Arc::strong_count(&theirs), 1, "the adapter holds a cudarc object");
+
+    drop(theirs);
+    memlane_cudarc::release();
+    assert!(!card_is_held()?);
+    Ok(())
+}
+
+fn the_card_is_freed_after_cudarcs_last_context() -> Result<()> {
+    let stream = CudaContext::new(0)?.new_stream()?;
+    memlane_cudarc::from_slice(&stream, &[1_u8; 100])?;
+    assert!(card_is_held()?);
+    drop(stream);
+    for _ in 0..600 {
+        if !card_is_held()? {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    bail!("the card's context is still active")
+}

@@ -11,7 +11,7 @@ tests![
 ];
 
 /// Runs `work` as a library would that holds the card's primary context and has made it current.
-fn as_another_library(device: &Device, work: impl FnOnce(Driver) -> Outcome) -> Outcome {
+pub(crate) fn as_another_library(device: &Device, work: impl FnOnce(Driver) -> Outcome) -> Outcome {
     let driver = Driver::load()?;
     let card = driver.device(device.index() as u32)?;
     let primary = driver.primary_context_retain(card)?;

@@ -9,6 +9,7 @@ use crate::harness::*;
 
 tests![
     inherited_objects_are_forked_and_the_parents_data_is_intact.unclean(),
+    an_inherited_graph_and_growable_buffer_are_forked.on(&[Cuda, Cpu]).unclean(),
     a_child_cannot_open_a_driver_that_its_parent_started.on(&[Cuda, OpenCl]).unclean(),
     // Sanitizers do not follow a fork of several threads whose child starts more.
     a_child_can_use_the_cpu_whatever_its_parents_threads_held
@@ -96,6 +97,27 @@ fn inherited_objects_are_forked_and_the_parents_data_is_intact(ctx: &Context) ->
         stream.copy(&memory.all(), &mut buffer)?;
         assert_same(&buffer.to_vec()?, &data, memory.describe());
     }
+    Ok(())
+}
+
+fn an_inherited_graph_and_growable_buffer_are_forked(ctx: &Context) -> Outcome {
+    let (mut buffer, managed) = (GrowableBuffer::new(ctx, 8)?, DeviceMemory::<u8>::zeros(ctx, 1));
+    buffer.extend_from_slice(&[1_u8, 2])?;
+    let mut builder = Graph::builder(ctx);
+    builder.fill(&mut buffer.view_mut(1..), 3)?;
+
+    let (graph, mut buffer) = in_fork((builder.build()?, buffer), |(graph, mut buffer)| {
+        forked(ctx.stream().replay(&graph, &mut buffer));
+        forked(Graph::builder(ctx).build());
+        [0, 8].into_iter().for_each(|len| forked(buffer.resize(len)));
+        forked(GrowableBuffer::<u8>::new(ctx, 1));
+        forked(managed.advise(.., MemoryAdvise::SetReadMostly, Location::Host));
+        forked(managed.advice(..));
+        forked(managed.prefetch(ctx, .., Location::Host));
+        Ok(())
+    });
+    ctx.stream().replay(&graph, &mut buffer)?;
+    assert_eq!(buffer.to_vec()?, [1, 3]);
     Ok(())
 }
 

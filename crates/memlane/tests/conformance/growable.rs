@@ -7,7 +7,8 @@ const BOTH: &[BackendKind] = &[Cuda, Cpu];
 tests![
     opencl_says_that_it_has_no_growable_buffers.on(&[OpenCl]),
     data_survives_growth_to_odd_sizes_and_all_memory_returns.on(BOTH),
-    the_card_gets_its_memory_back.on(&[Cuda]).isolated(),
+    the_driver_has_memory_behind_only_the_chunks_in_use.on(&[Cuda]),
+    the_card_gets_its_memory_back.on(&[Cuda]).when(is_full_size),
     growing_a_large_buffer_maps_one_chunk_and_copies_nothing.on(BOTH),
     any_resizing_matches_a_vec_and_strands_little.on(BOTH),
     it_copies_fills_and_launches_across_chunks.on(BOTH),
@@ -56,8 +57,22 @@ fn data_survives_growth_to_odd_sizes_and_all_memory_returns(ctx: &Context) -> Ou
     Ok(())
 }
 
-/// The card's free memory also follows other programs, so this asks what is behind the addresses.
 fn the_card_gets_its_memory_back(ctx: &Context) -> Outcome {
+    const LEN: usize = 256 * MIB;
+    crate::cuda_driver::as_another_library(ctx.device(), |driver| {
+        let (before, _) = driver.memory_info()?;
+        for _ in 0..8 {
+            let mut buffer = GrowableBuffer::<u8>::new(ctx, LEN)?;
+            [LEN / 7, LEN / 3, LEN - 1].into_iter().try_for_each(|len| buffer.resize(len))?;
+        }
+        // Free memory also follows the driver's own needs, and other programs.
+        let (after, _) = driver.memory_info()?;
+        assert!(after + LEN > before, "the card's free bytes fell from {before} to {after}");
+        Ok(())
+    })
+}
+
+fn the_driver_has_memory_behind_only_the_chunks_in_use(ctx: &Context) -> Outcome {
     let driver = memlane_core::driver::Driver::load()?;
     let mut buffer = GrowableBuffer::<u8>::new(ctx, 64 * MIB)?;
     let start = buffer.address();

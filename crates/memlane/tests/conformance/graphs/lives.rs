@@ -8,6 +8,7 @@ use crate::harness::*;
 tests![
     a_replay_outlives_its_graph_kernels_and_source,
     a_graph_moves_between_threads_and_streams,
+    a_fault_in_a_replay_is_device_lost_and_all_can_be_dropped.on(&[Cuda, Cpu]).unclean(),
     a_failed_build_or_replay_harms_nothing.on(&[Cuda, Cpu]),
 ];
 
@@ -42,6 +43,23 @@ fn a_graph_moves_between_threads_and_streams(ctx: &Context) -> Outcome {
         mix(&[1; LEN], &mut model, 0);
     }
     assert_same(&target.to_vec()?, &model, "after four threads");
+    Ok(())
+}
+
+fn a_fault_in_a_replay_is_device_lost_and_all_can_be_dropped(ctx: &Context) -> Outcome {
+    let crash = Kernels::load(ctx)?.crash.expect("this backend can trap");
+    let mut buffer = GrowableBuffer::<u8>::new(ctx, 8)?;
+    buffer.resize(4)?;
+    let mut builder = Graph::builder(ctx);
+    // SAFETY: the kernel touches no memory.
+    unsafe { builder.launch(&crash, Grid::linear(1), ()) }?;
+    builder.fill(&mut buffer, 1)?;
+    let graph = builder.build()?;
+    let first = ctx.stream().replay(&graph, &mut buffer).and_then(|()| ctx.stream().synchronize());
+    let later = [ctx.stream().replay(&graph, &mut buffer), buffer.resize(0), buffer.resize(8)];
+    for outcome in [first].into_iter().chain(later) {
+        assert_refused(outcome, ErrorKind::DeviceLost, &[]);
+    }
     Ok(())
 }
 

@@ -11,6 +11,7 @@ tests![
     a_graph_fills_every_kind_with_any_element,
     a_graph_launches_on_every_kind_at_any_offset,
     a_graph_fills_and_copies_arrays,
+    a_graph_keeps_a_configured_buffers_place_and_limits,
     two_hundred_launches_run_in_order,
     a_replay_is_one_backend_call.on(&[Cuda, Cpu]),
     replays_are_ordered_with_other_streams,
@@ -138,6 +139,28 @@ fn a_graph_fills_and_copies_arrays(ctx: &Context) -> Outcome {
         ctx.stream().replay(&graph, (&input, &mut array, &mut seen))?;
         assert_same(&seen, &[vec![8; 15], noise(15, 1)].concat(), format_args!("replay {replay}"));
     }
+    Ok(())
+}
+
+fn a_graph_keeps_a_configured_buffers_place_and_limits(ctx: &Context) -> Outcome {
+    let (kernels, mut data) = (Kernels::load(ctx)?, vec![1_u32; LEN]);
+    let config = MemConfig::new(MemLocation::CopyToDevice)
+        .with_host_access(HostAccess::NoAccess)
+        .with_kernel_access(KernelAccess::ReadOnly);
+    let mut hidden = ConfiguredBuffer::from_slice(ctx, config, &[2_u32; LEN])?;
+    let mut in_place = ConfiguredBuffer::from_mut_slice(ctx, MemLocation::KeepInPlace, &mut data)?;
+    let mut builder = Graph::builder(ctx);
+    let forbidden = [
+        builder.copy(&hidden, &mut PageLockedMemory::zeros(ctx, LEN)),
+        record_mix(&mut builder, &kernels, &in_place, &mut hidden, 0),
+    ];
+    for outcome in forbidden {
+        assert_refused(outcome, ErrorKind::AccessDenied, &[]);
+    }
+    record_mix(&mut builder, &kernels, &hidden, &mut in_place, 0)?;
+    ctx.stream().replay(&builder.build()?, (&hidden, &mut in_place))?;
+    drop(in_place);
+    assert_same(&data, &[5; LEN], "the lender");
     Ok(())
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct Kernels {
     delay: Kernel,
     /// Only CUDA's gate is a kernel of the module.
     pub(super) gate: Option<Kernel>,
-    crash: Option<Kernel>,
+    pub(crate) crash: Option<Kernel>,
 }
 
 impl Kernels {

@@ -2,3 +2,9 @@
 
 #[doc = include_str!("../../../docs/files.md")]
 mod files {}
+
+#[doc = include_str!("../../../docs/memory.md")]
+mod memory {}
+
+#[doc = include_str!("../../../docs/streams.md")]
+mod streams {}

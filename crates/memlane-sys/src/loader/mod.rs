@@ -2,6 +2,7 @@
 
 mod places;
 
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use once_cell::sync::OnceCell;
@@ -21,7 +22,7 @@ pub(crate) fn cached<T>(
 /// A library that stays loaded until the process ends.
 pub(crate) struct Library {
     path: PathBuf,
-    handle: &'static libloading::Library,
+    handle: ManuallyDrop<libloading::Library>,
 }
 
 impl Library {
@@ -32,7 +33,7 @@ impl Library {
     pub(crate) unsafe fn open(library: &'static str, path: &Path) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the file.
         match unsafe { libloading::Library::new(path) } {
-            Ok(handle) => Ok(Self { path: path.to_owned(), handle: Box::leak(Box::new(handle)) }),
+            Ok(handle) => Ok(Self { path: path.to_owned(), handle: ManuallyDrop::new(handle) }),
             Err(error) => {
                 let (path, reason) = (path.to_owned(), error.to_string());
                 Err(if is_present(&path, &reason) {
@@ -65,7 +66,7 @@ impl Library {
         // SAFETY: the symbol is only looked up.
         unsafe { program.get::<*const ()>(symbol.as_bytes()) }.ok()?;
         let path = std::env::current_exe().unwrap_or_default();
-        Some(Self { path, handle: Box::leak(Box::new(program)) })
+        Some(Self { path, handle: ManuallyDrop::new(program) })
     }
 
     pub(crate) fn path(&self) -> &Path {

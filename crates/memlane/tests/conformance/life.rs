@@ -42,6 +42,18 @@ fn busy_objects(device: &Device) -> Outcome<Objects> {
         }
         objects.push(Box::new(memory));
     }
+    let mut array = Array::<u32, Ix1>::try_zeros(&ctx, 100.into())?;
+    stream.copy(&source.view(..100), &mut array)?;
+    let (mut builder, mut filled) = (Graph::builder(&ctx), DeviceBuffer::zeros(&ctx, 100));
+    builder.fill(&mut filled, 1_u8)?;
+    let graph = builder.build()?;
+    stream.replay(&graph, &mut filled)?;
+    objects.extend::<[Box<dyn Send>; 3]>([Box::new(array), Box::new(graph), Box::new(filled)]);
+    if device.backend() != OpenCl {
+        let mut growable = GrowableBuffer::<u8>::new(&stream, MIB)?;
+        growable.resize(100)?;
+        objects.push(Box::new(growable));
+    }
     let event = stream.record()?;
     objects.extend::<[Box<dyn Send>; 5]>([
         Box::new(source),

@@ -25,6 +25,9 @@ pub(super) const SCENARIOS: &[Scenario] = scenarios![
     blocks_and_regions,
     files,
     launches,
+    arrays,
+    configured_buffers,
+    graphs_and_growth,
     another_backend,
 ];
 
@@ -155,6 +158,54 @@ fn launches(ctx: &Context) -> Result<()> {
     twice!(kernels.mix(&other, &source, &mut target, 64, 1));
     drop((kernels, source));
     assert_eq!(twice!(target.to_vec()), [5; 64]);
+    Ok(())
+}
+
+fn arrays(ctx: &Context) -> Result<()> {
+    let other = twice!(ctx.create_stream());
+    let mut array = twice!(Array::<u16, Ix2>::try_zeros(ctx, (3, 2).into()));
+    let mut buffer = twice!(DeviceBuffer::try_zeros(ctx, 6));
+    twice!(other.upload(&[1, 2, 3, 4, 5, 6], &mut array));
+    twice!(ctx.stream().copy(&array, &mut buffer));
+    twice!(other.fill(&mut array, 9));
+    assert_eq!(
+        (twice!(buffer.to_vec()), twice!(array.to_vec())),
+        (vec![1, 2, 3, 4, 5, 6], vec![9; 6])
+    );
+    Ok(())
+}
+
+fn configured_buffers(ctx: &Context) -> Result<()> {
+    let mut owned =
+        twice!(ConfiguredBuffer::from_vec(ctx, MemLocation::KeepInPlace, vec![1_u8; 64]));
+    let copied = twice!(ConfiguredBuffer::from_vec(ctx, MemLocation::CopyToDevice, vec![2; 32]));
+    twice!(ctx.stream().copy(&copied, &mut owned.view_mut(32..)));
+    assert_eq!(twice!(owned.to_vec()), [[1; 32], [2; 32]].concat());
+    Ok(())
+}
+
+fn graphs_and_growth(ctx: &Context) -> Result<()> {
+    let (other, mut seen) =
+        (twice!(ctx.create_stream()), twice!(DeviceBuffer::<u8>::try_zeros(ctx, 4)));
+    let mut source = match ctx.device().backend() {
+        OpenCl => twice!(Kind::Device.holding(ctx.stream(), &[1, 2, 0, 0])),
+        _ => {
+            let mut buffer = twice!(GrowableBuffer::new(ctx, MIB));
+            twice!(buffer.extend_from_slice(&[1, 2]));
+            twice!(buffer.resize(4));
+            Linear::Growable(buffer)
+        }
+    };
+    let mut record = || {
+        let mut builder = Graph::builder(ctx);
+        builder.fill(&mut source.view_mut(3..4), 3)?;
+        builder.copy(&source.all(), &mut seen)?;
+        builder.build()
+    };
+    let graph = twice!(record());
+    twice!(other.replay(&graph, (&mut source.all_mut(), &mut seen)));
+    drop((graph, source));
+    assert_eq!(twice!(seen.to_vec()), [1, 2, 0, 3]);
     Ok(())
 }
 

@@ -88,6 +88,9 @@ pub(crate) enum Linear<T: Pod> {
     PageLocked(PageLockedMemory<T>),
     /// With the `Vec` that it borrows, if it does.
     Registered(RegisteredMemory<'static, T>, Option<Vec<T>>),
+    /// These two have no [`Kind`], since their tests differ from backend to backend.
+    Growable(GrowableBuffer<T>),
+    Configured(ConfiguredBuffer<'static, T>),
 }
 
 /// Evaluates `$body` with `$memory` bound to whichever object it is.
@@ -98,6 +101,8 @@ macro_rules! each {
             Linear::Managed($memory) => $body,
             Linear::PageLocked($memory) => $body,
             Linear::Registered($memory, _) => $body,
+            Linear::Growable($memory) => $body,
+            Linear::Configured($memory) => $body,
         }
     };
 }
@@ -141,7 +146,7 @@ impl<T: Pod> Linear<T> {
     /// The host's view, unless it is device memory.
     pub(crate) fn host(&self) -> Result<Option<&[T]>> {
         match self {
-            Self::Device(_) => Ok(None),
+            Self::Device(_) | Self::Growable(_) | Self::Configured(_) => Ok(None),
             Self::Managed(memory) => memory.try_as_slice().map(Some),
             Self::PageLocked(memory) => memory.try_as_slice().map(Some),
             Self::Registered(memory, _) => memory.try_as_slice().map(Some),
@@ -150,7 +155,7 @@ impl<T: Pod> Linear<T> {
 
     pub(crate) fn host_mut(&mut self) -> Result<Option<&mut [T]>> {
         match self {
-            Self::Device(_) => Ok(None),
+            Self::Device(_) | Self::Growable(_) | Self::Configured(_) => Ok(None),
             Self::Managed(memory) => memory.try_as_mut_slice().map(Some),
             Self::PageLocked(memory) => memory.try_as_mut_slice().map(Some),
             Self::Registered(memory, _) => memory.try_as_mut_slice().map(Some),

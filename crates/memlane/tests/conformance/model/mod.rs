@@ -3,6 +3,9 @@
 //! Threads share the objects behind read-write locks, as safe code would have to, so the order of
 //! the calls on each object is known whatever the threads do.
 
+mod actor;
+mod graphs;
+mod lives;
 mod steps;
 mod world;
 

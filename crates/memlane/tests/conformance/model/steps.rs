@@ -1,9 +1,10 @@
 //! The steps of a program. Each acts on memlane, and in the same way on the expected contents.
 
 use std::mem;
-use std::ops::Range;
 
-use super::world::{Object, World};
+use super::actor::Actor;
+use super::graphs::{record_graph, replay};
+use super::lives::*;
 use crate::harness::*;
 
 /// Returns whether it found something to act on.
@@ -16,6 +17,9 @@ macro_rules! weights {
 /// Steps that wait are few, so that much work is unfinished at any time.
 pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     allocate: 90,
+    allocate_configured: 5,
+    allocate_growable: 10,
+    grow_or_shrink: 100,
     release: 20,
     split_off: 20,
     fill: 90,
@@ -26,6 +30,8 @@ pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     copy_blocks: 40,
     copy_region: 40,
     launch: 120,
+    record_graph: 30,
+    replay: 60,
     download: 50,
     host_read: 30,
     host_write: 30,
@@ -37,115 +43,6 @@ pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     replace_stream: 3,
     trim: 1,
 ];
-
-/// One thread of a program.
-pub(super) struct Actor<'a> {
-    pub(super) world: &'a World,
-    pub(super) random: Random,
-}
-
-impl Actor<'_> {
-    fn stream(&mut self) -> Stream {
-        self.world.streams[self.random.below(self.world.streams.len())].lock().unwrap().clone()
-    }
-
-    fn place(&mut self) -> usize {
-        self.random.below(self.world.places.len())
-    }
-
-    /// Mostly short, and often the same, so that blocks are recycled. A few need several slots.
-    fn len(&mut self) -> usize {
-        match self.random.below(200) {
-            0 => self.random.below(scaled(200_000)),
-            1..8 => self.random.below(scaled(20_000)),
-            8..100 => self.random.below(600),
-            _ => 256,
-        }
-    }
-
-    fn range(&mut self, object: &Object) -> Range<usize> {
-        let len = object.expected.len();
-        if self.random.below(3) == 0 { 0..len } else { self.random.range(len) }
-    }
-
-    /// Equally long ranges of two objects.
-    fn ranges(&mut self, source: &Object, target: &Object) -> [Range<usize>; 2] {
-        let lens = [source.expected.len(), target.expected.len()];
-        let len = self.range(if lens[0] < lens[1] { source } else { target }).len();
-        lens.map(|most| {
-            let start = self.random.below(most - len + 1);
-            start..start + len
-        })
-    }
-
-    fn reading(&mut self, step: impl FnOnce(&mut Self, &Object) -> Outcome) -> Outcome<bool> {
-        let place = self.world.places[self.place()].read().unwrap();
-        place.as_ref().map_or(Ok(false), |object| step(self, object).map(|()| true))
-    }
-
-    fn writing(&mut self, step: impl FnOnce(&mut Self, &mut Object) -> Outcome) -> Outcome<bool> {
-        let mut place = self.world.places[self.place()].write().unwrap();
-        place.as_mut().map_or(Ok(false), |object| step(self, object).map(|()| true))
-    }
-
-    fn pairing(
-        &mut self,
-        step: impl FnOnce(&mut Self, &Object, &mut Object) -> Outcome,
-    ) -> Outcome<bool> {
-        let (from, to) = (self.place(), self.place());
-        let source = self.world.places[from].read().unwrap();
-        // Never waiting for a second lock rules out a deadlock of the test's own making.
-        let Ok(mut target) = self.world.places[to].try_write() else { return Ok(false) };
-        let Some((source, target)) = source.as_ref().zip(target.as_mut()) else { return Ok(false) };
-        step(self, source, target).map(|()| true)
-    }
-
-    fn take(&mut self) -> Option<Object> {
-        self.world.places[self.place()].write().unwrap().take()
-    }
-
-    fn put(&mut self, object: Object) {
-        let old = self.world.places[self.place()].write().unwrap().replace(object);
-        drop(old);
-    }
-}
-
-fn allocate(actor: &mut Actor<'_>) -> Outcome<bool> {
-    let (program, stream, len) = (actor.world.program, actor.stream(), actor.len());
-    let kind = program.kinds[actor.random.below(program.kinds.len())];
-    let (made, expected) = if actor.random.below(2) == 0 {
-        (kind.zeros(&stream, len), vec![0; len])
-    } else {
-        let data = noise(len, actor.random.next());
-        (kind.holding(&stream, &data), data)
-    };
-    match made {
-        Err(error) if error.kind() == ErrorKind::OutOfMemory && program.limit.is_some() => {}
-        made => actor.put(Object { memory: made?, expected }),
-    }
-    Ok(true)
-}
-
-fn release(actor: &mut Actor<'_>) -> Outcome<bool> {
-    let Some(object) = actor.take() else { return Ok(false) };
-    if actor.random.below(4) == 0 {
-        object.check()?;
-    }
-    Ok(true)
-}
-
-fn split_off(actor: &mut Actor<'_>) -> Outcome<bool> {
-    let mut tail = None;
-    actor.writing(|actor, object| {
-        if let Linear::Device(buffer) = &mut object.memory {
-            let at = actor.random.below(buffer.len() + 1);
-            let memory = Linear::Device(buffer.split_off(at));
-            tail = Some(Object { memory, expected: object.expected.split_off(at) });
-        }
-        Ok(())
-    })?;
-    Ok(tail.map(|tail| actor.put(tail)).is_some())
-}
 
 fn fill(actor: &mut Actor<'_>) -> Outcome<bool> {
     actor.writing(|actor, object| {
@@ -232,13 +129,10 @@ fn launch(actor: &mut Actor<'_>) -> Outcome<bool> {
         let (world, [from, to]) = (actor.world, actor.ranges(source, target));
         let (input, salt) = (source.memory.view(from.clone()), actor.random.next() as u32);
         let mut output = target.memory.view_mut(to.clone());
-        match world.kernels.mix(&actor.stream(), &input, &mut output, to.len(), salt) {
-            // OpenCL launches on copies of some arguments, and there may be no room for them.
-            Err(error)
-                if error.kind() == ErrorKind::OutOfMemory && world.program.limit.is_some() => {}
-            outcome => {
-                outcome.map(|()| mix(&source.expected[from], &mut target.expected[to], salt))?
-            }
+        let launched = world.kernels.mix(&actor.stream(), &input, &mut output, to.len(), salt);
+        // OpenCL launches on copies of some arguments, and there may be no room for them.
+        if actor.if_room(launched)?.is_some() {
+            mix(&source.expected[from], &mut target.expected[to], salt);
         }
         Ok(())
     })
@@ -269,10 +163,6 @@ fn host_write(actor: &mut Actor<'_>) -> Outcome<bool> {
         Ok(())
     })?;
     Ok(acted)
-}
-
-fn forget(actor: &mut Actor<'_>) -> Outcome<bool> {
-    Ok(actor.world.program.forgets && actor.take().map(mem::forget).is_some())
 }
 
 /// Widens races where there is no adversary to do it.

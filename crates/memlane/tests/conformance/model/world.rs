@@ -2,12 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
 use memlane::testing::Safeguard;
 
-use super::steps::{Actor, STEPS};
+use super::actor::Actor;
+use super::graphs::Recording;
+use super::steps::STEPS;
 use crate::harness::*;
 
 const STREAMS: usize = 4;
@@ -34,9 +36,18 @@ pub(super) struct Program {
 pub(super) struct Object {
     pub(super) memory: Linear<u32>,
     pub(super) expected: Vec<u32>,
+    /// Names its allocation, which the parts of a split share.
+    pub(super) origin: usize,
+    /// Where in that allocation it starts.
+    pub(super) start: usize,
 }
 
 impl Object {
+    pub(super) fn new(memory: Linear<u32>, expected: Vec<u32>) -> Self {
+        static ORIGINS: AtomicUsize = AtomicUsize::new(0);
+        Self { memory, expected, origin: ORIGINS.fetch_add(1, Relaxed), start: 0 }
+    }
+
     /// Compares `found` with the elements from `start` on.
     pub(super) fn compare(&self, start: usize, found: &[u32]) -> Outcome {
         match difference(found, &self.expected[start..start + found.len()]) {
@@ -57,6 +68,7 @@ pub(super) struct World {
     pub(super) kernels: Kernels,
     pub(super) streams: Vec<Mutex<Stream>>,
     pub(super) event: Mutex<Option<Event>>,
+    pub(super) recording: Mutex<Option<Arc<Recording>>>,
     pub(super) places: Vec<RwLock<Option<Object>>>,
     done: AtomicUsize,
     failed: AtomicBool,
@@ -111,6 +123,7 @@ impl World {
             ctx,
             streams,
             event: Mutex::default(),
+            recording: Mutex::default(),
             places: (0..6 + 2 * program.threads).map(|_| RwLock::default()).collect(),
             done: AtomicUsize::new(0),
             failed: AtomicBool::new(false),

@@ -117,7 +117,10 @@ impl<'a> Load<'a> {
 }
 
 fn name(what: &str, bytes: usize) -> String {
-    format!("{what} {:.1} GB", bytes as f64 / 1e9)
+    match bytes as f64 / 1e9 {
+        gigabytes @ 1.0.. => format!("{what} {gigabytes:.1} GB"),
+        _ => format!("{what} {}", size(bytes)),
+    }
 }
 
 fn python(bench: &Bench, shard: &Shard) -> Result<Option<Python>> {

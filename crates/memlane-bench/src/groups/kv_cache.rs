@@ -1,8 +1,8 @@
 //! Offloading and restoring a KV cache, whose every block has a fragment in each layer's buffer.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use memlane::{Context, DeviceBuffer, Grid, Kernel, PageLockedMemory, Stream};
 
 use super::blocks::{check, random_pairs};
@@ -127,21 +127,20 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let neighbour = RefCell::new(Neighbour::new(bench, &context)?);
     for (sort, launches, rounds) in [("memory", 32, 1), ("arithmetic", 3, 200)] {
         let (launches, rounds) = (bench.scaled(launches), bench.scaled(rounds) as u32);
+        let outlasted = Cell::new(false);
         let mut race = bench.race(format!("kernel bound by {sort}"), Unit::Calls).at_most(5);
         race.enter("alone", |lap| neighbour.borrow_mut().lap(lap, launches, rounds));
         for (label, direction) in [("KV up", Direction::Up), ("KV down", Direction::Down)] {
-            let (cache, neighbour) = (&cache, &neighbour);
+            let (cache, neighbour, outlasted) = (&cache, &neighbour, &outlasted);
             race.enter(label, move |lap| {
                 let mut cache = cache.borrow_mut();
                 let pairs = random_pairs(&mut cache.random, HELD, MOVED);
-                // Two jobs last several times as long as the kernels.
+                // Two jobs should last several times as long as the kernels.
                 (0..2).try_for_each(|_| cache.enqueue(direction, &pairs))?;
                 let copied = cache.stream.record()?;
-                let was_running = !copied.is_complete()?;
                 neighbour.borrow_mut().lap(lap, launches, rounds)?;
-                copied.synchronize()?;
-                ensure!(was_running || !bench.device.is_gpu(), "the copies ended too soon");
-                Ok(())
+                outlasted.set(outlasted.get() || copied.is_complete()?);
+                Ok(copied.synchronize()?)
             });
         }
         let mut row = race.run();
@@ -150,6 +149,9 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
                 let slower = 100.0 * (beside.median / alone.median - 1.0);
                 row = row.note(format!("{slower:+.1}% beside {label}"));
             }
+        }
+        if outlasted.get() {
+            row = row.note("at least: the copies ended first");
         }
         bench.report(row);
     }

@@ -1,14 +1,19 @@
 //! The benchmarks, in groups that the command line names.
 
+mod adapter;
 mod allocation;
 mod blocks;
 mod checkpoint;
 mod decode;
 mod file;
+mod graph;
+mod growth;
 mod kv_cache;
 mod launch;
 mod opencl;
 mod pinning;
+mod pipeline;
+mod prefetch;
 mod slices;
 mod strided;
 
@@ -52,9 +57,14 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("opencl", opencl::run, "1 GiB each way through OpenCL").staged(),
     Group::new("alloc", allocation::run, "allocating and dropping"),
     Group::new("decode", decode::run, "the allocations of a language model's decoding"),
+    Group::new("graph", graph::run, "replaying 200 small kernels"),
+    Group::new("grow", growth::run, "growing a buffer of 1 GiB by 2 MiB"),
+    Group::new("prefetch", prefetch::run, "a first pass over 32 MiB of managed memory"),
     Group::new("blocks", blocks::run, "copy_blocks, 4096 at a time"),
     Group::new("kv", kv_cache::run, "a KV cache's blocks, and a kernel beside them"),
     Group::new("strided", strided::run, "a device copy of 16-byte rows"),
+    Group::new("pipeline", pipeline::run, "up, a kernel and down, overlapped").staged(),
+    Group::new("adapter", adapter::run, "cudarc's own slices, through memlane-cudarc"),
     Group::new("checkpoint", checkpoint::cached, "2.2 GB, cached, beside Python's loaders")
         .staged(),
     Group::new("large", checkpoint::large, "a checkpoint of 22 GB, cached").staged().opt_in(),

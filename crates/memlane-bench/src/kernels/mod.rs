@@ -2,8 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memlane::{BackendKind, Context, Kernel, Module};
+use rayon::prelude::*;
 
 pub(crate) const PTX: &str = include_str!("bench.ptx");
 
@@ -44,7 +45,14 @@ pub(crate) fn scramble(context: &Context) -> Result<Kernel> {
     })?)
 }
 
-pub(crate) fn scrambled(value: u32, rounds: u32) -> u32 {
+/// Checks what one round of `scramble` made.
+pub(crate) fn check_scrambled(input: &[u32], output: &[u32]) -> Result<()> {
+    let right = input.par_iter().zip(output).all(|(&from, &to)| scrambled(from, 1) == to);
+    ensure!(right && input.len() == output.len(), "the kernel's output is wrong");
+    Ok(())
+}
+
+fn scrambled(value: u32, rounds: u32) -> u32 {
     (0..rounds).fold(value, |value, _| (value ^ (value >> 15)).wrapping_mul(747_796_405))
 }
 

@@ -8,3 +8,6 @@ mod memory {}
 
 #[doc = include_str!("../../../docs/streams.md")]
 mod streams {}
+
+#[doc = include_str!("../../../docs/pools.md")]
+mod pools {}

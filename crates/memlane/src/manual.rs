@@ -11,3 +11,6 @@ mod streams {}
 
 #[doc = include_str!("../../../docs/pools.md")]
 mod pools {}
+
+#[doc = include_str!("../../../docs/transfers.md")]
+mod transfers {}

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::arena::{Arena, Stock};
+use super::transit::Transits;
 use crate::backend::ALIGNMENT;
 use crate::lock::Lock;
 use crate::os::Process;
@@ -32,6 +33,7 @@ pub(crate) struct Ledger {
     most_credit: AtomicUsize,
     /// This lock is taken before an arena's, never after.
     pub(super) arenas: Lock<Vec<Arc<Arena>>>,
+    pub(super) transits: Transits,
     pub(crate) peak: AtomicUsize,
     pub(crate) reserved: AtomicUsize,
     pub(crate) limit: AtomicUsize,
@@ -47,6 +49,7 @@ impl Ledger {
             granted: Apart::default(),
             most_credit: 0.into(),
             arenas: Lock::default(),
+            transits: Transits::default(),
             peak: 0.into(),
             reserved: 0.into(),
             limit: limit.into(),

@@ -13,6 +13,7 @@ mod refill;
 mod sizing;
 mod slots;
 mod supplier;
+mod transit;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -152,6 +153,11 @@ impl Pool {
     #[inline]
     fn snug_fit(&self, size: usize) -> Fit {
         self.sizing.snug_fit(size, self.ledger.reserved.load(Relaxed))
+    }
+
+    /// Lists the parked blocks whose work on other streams has ended.
+    pub(crate) fn unpark_idle(&self) {
+        self.arenas().iter().for_each(|arena| arena.lock().unpark_idle());
     }
 
     /// The bytes in slabs that hold no live block.

@@ -8,6 +8,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::arena::Class;
 use super::heap::Fit;
 use super::supplier::Slab;
+use super::transit::Transit;
 use super::{Arena, Block, Charge, Ledger, Pool, Purpose, Supplier};
 use crate::backend::Call;
 use crate::order::Pending;
@@ -20,6 +21,8 @@ const MOST_PARKED: usize = 256 << 20;
 const KEPT_FROM_OTHERS: usize = 32 << 20;
 /// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
 const SLACK: usize = 48 << 20;
+/// A request gives up after this many tries, however busy other threads keep the pool.
+const MOST_ATTEMPTS: usize = 64;
 
 impl Pool {
     /// Finds a block of `size` for a request of `asked` bytes, by ever more costly means.
@@ -51,19 +54,44 @@ impl Pool {
             return Ok(block);
         }
 
-        // Memory is short, so waiting for other streams is now the lesser evil.
+        self.persist(asked, &mut || self.make_room(arena, size, want))
+    }
+
+    /// Finds a block when memory is short, so that waiting for other streams is the lesser evil.
+    fn make_room(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
+        let snug = self.snug_fit(size);
         self.arenas().iter().for_each(|other| other.lock().unpark_all());
-        let found = arena.lock().take(class, size, snug);
+        let found = arena.lock().take(Class::of(size), size, snug);
         if let Some(block) = found.or_else(|| self.adopt(arena, size, snug, true)) {
-            return Ok(block);
+            return Ok(Some(block));
         }
         self.trim()?;
         for want in [want, size] {
             if let Some(block) = self.grow(arena, size, want)? {
-                return Ok(block);
+                return Ok(Some(block));
             }
         }
-        self.take_anywhere(size).ok_or_else(|| self.out_of_memory(asked))
+        Ok(self.take_anywhere(size))
+    }
+
+    /// Repeats an `attempt` to get `bytes` that may have failed only because slabs were in transit.
+    fn persist<R>(
+        &self,
+        bytes: usize,
+        attempt: &mut dyn FnMut() -> Result<Option<R>>,
+    ) -> Result<R> {
+        let ledger = &self.ledger;
+        for _ in 0..MOST_ATTEMPTS {
+            let moves = ledger.transits.moves();
+            if let Some(found) = attempt()? {
+                return Ok(found);
+            }
+            let could_fit = ledger.live().saturating_add(bytes) <= ledger.limit.load(Relaxed);
+            if !(could_fit && threads::may_wait() && ledger.transits.any_since(moves)) {
+                break;
+            }
+        }
+        Err(self.out_of_memory(bytes))
     }
 
     /// Moves an unused slab over from another arena: an idle one that it can spare, or with
@@ -73,6 +101,7 @@ impl Pool {
             Fit::Exact => size,
             Fit::SlabUpTo(most) => most,
         };
+        let mut transit = self.ledger.transits.begin();
         let (slab, pending) =
             self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(
                 |other| {
@@ -95,7 +124,9 @@ impl Pool {
                     stock.remove_unused(&mut pick).pop()
                 },
             )?;
-        Some(arena.lock().add_slab(slab, pending, size))
+        let block = arena.lock().add_slab(slab, pending, size);
+        transit.moved = true;
+        Some(block)
     }
 
     /// Cuts a block from any free space at all.
@@ -112,10 +143,11 @@ impl Pool {
 
     /// Adds a slab of `want` bytes, shrunk to fit the limit, and hands out `size` of it.
     pub(super) fn grow(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
-        match self.ledger.reserve(size, want) {
-            Some(bytes) => self.add_reserved(arena, size, bytes),
-            None => Ok(None),
-        }
+        let mut transit = self.ledger.transits.begin();
+        let Some(bytes) = self.ledger.reserve(size, want) else {
+            return Ok(None);
+        };
+        self.add_reserved(arena, size, bytes).inspect(|block| transit.moved = block.is_some())
     }
 
     /// Adds a slab whose `bytes` the ledger already counts. `None` means that the driver has none.
@@ -168,19 +200,19 @@ impl Pool {
         bytes: usize,
         allocate: &mut dyn FnMut() -> Result<R>,
     ) -> Result<(R, Charge)> {
-        let possible = bytes
-            <= self.ledger.limit.load(Relaxed).min(self.supplier.driver.capabilities.total_memory);
-        for trim_first in [false, true].into_iter().filter(|_| possible) {
-            if trim_first {
-                self.trim()?;
-            }
-            if self.ledger.reserve(bytes, bytes).is_some()
-                && let Some(made) = self.ask_driver(bytes, allocate)?
-            {
-                return Ok((made, Charge::new(&self.ledger, bytes)));
-            }
+        let total = self.supplier.driver.capabilities.total_memory;
+        if bytes > self.ledger.limit.load(Relaxed).min(total) {
+            return Err(self.out_of_memory(bytes));
         }
-        Err(self.out_of_memory(bytes))
+        let mut attempt = || match self.ledger.reserve(bytes, bytes) {
+            Some(_) => self.ask_driver(bytes, allocate),
+            None => Ok(None),
+        };
+        let made = match attempt()? {
+            Some(made) => made,
+            None => self.persist(bytes, &mut || self.trim().and_then(|()| attempt()))?,
+        };
+        Ok((made, Charge::new(&self.ledger, bytes)))
     }
 
     /// Frees idle slabs too small for `size`, if a new one of `want` bytes would take the reserve
@@ -195,12 +227,11 @@ impl Pool {
     /// Frees idle slabs until the cache and the reserve are within their limits.
     #[cold]
     pub(super) fn shed(&self) {
-        let arenas = self.arenas();
-        arenas.iter().for_each(|arena| arena.lock().unpark_idle());
+        self.unpark_idle();
         let over_cache = self.unused_bytes().saturating_sub(self.ledger.cache_limit.load(Relaxed));
         let over_limit =
             self.ledger.reserved.load(Relaxed).saturating_sub(self.ledger.limit.load(Relaxed));
-        arenas.iter().fold(over_cache.max(over_limit), |excess, arena| {
+        self.arenas().iter().fold(over_cache.max(over_limit), |excess, arena| {
             self.free_idle(arena, excess, usize::MAX)
         });
     }
@@ -208,13 +239,14 @@ impl Pool {
     /// Frees idle slabs of fewer than `below` bytes until `excess` is gone, and returns its rest.
     fn free_idle(&self, arena: &Arena, mut excess: usize, below: usize) -> usize {
         if excess > 0 && threads::may_wait() {
+            let transit = self.ledger.transits.begin();
             let slabs = arena.lock().remove_unused(&mut |_, bytes, pending| {
                 let picked = excess > 0 && bytes < below && pending.poll(0);
                 excess = excess.saturating_sub(if picked { bytes } else { 0 });
                 picked
             });
             // Nobody asked for this, so there is nobody to tell: a failure leaks the slab.
-            let _ = free_slabs(slabs, &self.supplier, &self.ledger);
+            let _ = free_slabs(slabs, transit, &self.supplier, &self.ledger);
         }
         excess
     }
@@ -263,16 +295,24 @@ pub(super) fn free_all_unused(
     supplier: &Supplier,
     ledger: &Ledger,
 ) -> Result<()> {
+    let transit = ledger.transits.begin();
     let slabs = arenas.iter().flat_map(|arena| {
         let mut stock = arena.lock();
         stock.unpark_all();
-        stock.remove_unused(&mut |_, _, _| true)
+        // A slab that this thread may not wait for would be leaked.
+        stock.remove_unused(&mut |_, _, pending| threads::may_wait() || pending.poll(0))
     });
-    free_slabs(slabs.collect(), supplier, ledger)
+    free_slabs(slabs.collect(), transit, supplier, ledger)
 }
 
 /// Frees what it can and returns the first error. A slab that fails is leaked, and stays counted.
-fn free_slabs(slabs: Vec<(Slab, Pending)>, supplier: &Supplier, ledger: &Ledger) -> Result<()> {
+fn free_slabs(
+    slabs: Vec<(Slab, Pending)>,
+    mut transit: Transit<'_>,
+    supplier: &Supplier,
+    ledger: &Ledger,
+) -> Result<()> {
+    transit.moved = !slabs.is_empty();
     let mut outcome = Ok(());
     for (slab, pending) in slabs {
         // SAFETY: the slab has left its heap, so no block of it is out, and its work is waited for.

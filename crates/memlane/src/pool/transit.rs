@@ -1,0 +1,53 @@
+//! Slabs that count against a pool's limit but lie in no arena, because a thread is getting them from
+//! the driver, moving them or giving them back. While there are any, no request is sure to be too much.
+
+#![forbid(unsafe_code)]
+
+use std::sync::Condvar;
+
+use crate::lock::Lock;
+
+#[derive(Debug, Default)]
+struct Counts {
+    under_way: usize,
+    /// The transits that have ended, and did move a slab.
+    moves: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Transits {
+    counts: Lock<Counts>,
+    ended: Condvar,
+}
+
+/// Begins before a slab leaves its place, and is dropped once the slab is in the next.
+pub(super) struct Transit<'a> {
+    transits: &'a Transits,
+    pub(super) moved: bool,
+}
+
+impl Transits {
+    pub(super) fn begin(&self) -> Transit<'_> {
+        self.counts.lock().under_way += 1;
+        Transit { transits: self, moved: false }
+    }
+
+    pub(super) fn moves(&self) -> u64 {
+        self.counts.lock().moves
+    }
+
+    /// Whether a slab has moved since there were `moves`. It waits until that is known.
+    pub(super) fn any_since(&self, moves: u64) -> bool {
+        let known = |counts: &mut Counts| counts.moves != moves || counts.under_way == 0;
+        self.counts.lock_when(&self.ended, known).moves != moves
+    }
+}
+
+impl Drop for Transit<'_> {
+    fn drop(&mut self) {
+        let mut counts = self.transits.counts.lock();
+        counts.under_way -= 1;
+        counts.moves += u64::from(self.moved);
+        self.transits.ended.notify_all();
+    }
+}

@@ -11,6 +11,7 @@ use memlane_core::{ContextFlags, MemoryCopyKind, Result};
 
 use crate::backend::{Backend, Call, Driver, Queue};
 use crate::device::Device;
+use crate::order::Orphans;
 use crate::pool::{Arena, Pool, Purpose, Slots, Supplier};
 use crate::stats::Stats;
 use crate::stream::Stream;
@@ -52,6 +53,7 @@ pub(crate) struct Shared {
     pub(crate) pinned_arena: Arc<Arena>,
     pub(crate) slots: Slots,
     pub(crate) workers: Arc<Workers>,
+    pub(crate) orphans: Orphans,
     /// By [`MemoryCopyKind`].
     moved: [AtomicU64; 4],
 }
@@ -75,6 +77,7 @@ impl Shared {
             slots: Slots::new(supplier(Purpose::Pinned)),
             driver,
             workers,
+            orphans: Orphans::default(),
             moved: Default::default(),
         })
     }
@@ -202,7 +205,12 @@ impl Context {
     ///
     /// A transfer that finds none left takes 64 KiB more, rather than wait for another stream.
     pub fn set_staging_limit(&self, bytes: usize) {
-        self.shared().set_limit(&self.shared().slots.pool, bytes);
+        let Shared { driver, slots, .. } = self.shared();
+        slots.pool.ledger.limit.store(bytes, Relaxed);
+        if !driver.is_forked() && slots.pool.ledger.reserved.load(Relaxed) > bytes {
+            // As for the other limits. Trimming only the pool would miss the slots of past transfers.
+            let _ = slots.trim();
+        }
     }
 
     /// Sets the most threads that work on one transfer, the caller's included, so that 1 starts

@@ -76,6 +76,11 @@ impl Stream {
     }
 
     pub(crate) fn on_queue(ctx: &Context, queue: Queue, owner: Option<Owner>) -> Self {
+        let shared = ctx.shared();
+        if shared.orphans.settle() {
+            shared.memory.unpark_idle();
+            shared.pinned.unpark_idle();
+        }
         let timelines = Timelines::One(Timeline::new(queue));
         Self::new(Arc::clone(&ctx.0.0.shared), Some(ctx.clone()), timelines, owner)
     }
@@ -150,8 +155,11 @@ impl Stream {
 impl Drop for Inner {
     fn drop(&mut self) {
         self.arena.abandon();
-        if let Timelines::One(timeline) = &self.timelines {
+        if let Timelines::One(timeline) = &self.timelines
+            && !self.shared.driver.is_forked()
+        {
             timeline.retire();
+            self.shared.orphans.add(timeline);
         }
     }
 }

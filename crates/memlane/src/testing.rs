@@ -16,6 +16,11 @@ pub fn count(ctx: &Context, call: Call) -> u64 {
     ctx.shared().driver.hooks.count(call)
 }
 
+/// The queues that the context has made and not yet destroyed.
+pub fn open_queues(ctx: &Context) -> usize {
+    ctx.shared().driver.hooks.open_queues.load(Relaxed)
+}
+
 /// Lets `skip` calls of one kind, or of any for `None`, succeed, and fails the next `times`.
 pub fn fail(ctx: &Context, call: Option<Call>, skip: u64, times: u64) {
     let fault = (times > 0).then_some(Fault { call, skip, times });

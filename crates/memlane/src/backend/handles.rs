@@ -16,11 +16,10 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
-        Ok(Self {
-            id: driver.call(Call::Create, |backend| backend.create_queue())?,
-            driver: Arc::clone(driver),
-            owned: true,
-        })
+        let id = driver.call(Call::Create, |backend| backend.create_queue())?;
+        #[cfg(feature = "unstable-testing")]
+        driver.hooks.open_queues.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        Ok(Self { id, driver: Arc::clone(driver), owned: true })
     }
 
     /// Uses someone else's queue, and never destroys it.
@@ -90,6 +89,8 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if self.owned {
+            #[cfg(feature = "unstable-testing")]
+            self.driver.hooks.open_queues.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
             // SAFETY: the queue is ours, and this is its last use. A failure leaks the handle.
             let _ = self
                 .driver

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use memlane_core::{Error, ErrorKind, Result};
 
@@ -40,6 +40,7 @@ pub(crate) struct Hooks {
     fault: Lock<Option<Fault>>,
     disabled: AtomicU8,
     pub(crate) force_mirrors: AtomicBool,
+    pub(crate) open_queues: AtomicUsize,
 }
 
 impl Hooks {

@@ -7,12 +7,14 @@
 
 #![forbid(unsafe_code)]
 
+mod orphans;
 mod pending;
 mod submit;
 mod timeline;
 mod tracker;
 mod waiter;
 
+pub(crate) use orphans::Orphans;
 pub(crate) use pending::Pending;
 pub(crate) use submit::{Access, Work, submit};
 pub(crate) use timeline::{Stamp, Timeline};

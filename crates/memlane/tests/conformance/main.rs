@@ -45,6 +45,7 @@ mod opencl_driver;
 mod ordering;
 mod pipeline;
 mod pools;
+mod reclaiming;
 mod regions;
 mod registration;
 mod staging;

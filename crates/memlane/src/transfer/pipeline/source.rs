@@ -151,7 +151,7 @@ fn read_from<'a, E: From<Error>>(
 
 /// An open source, which uploads its chunks on a stream of its own.
 pub(super) struct Feed<'a, E> {
-    pub(super) stream: Stream,
+    stream: Stream,
     supply: Supply<'a, E>,
     /// In bytes, as is `done`.
     chunk: usize,

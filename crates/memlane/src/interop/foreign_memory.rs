@@ -124,7 +124,7 @@ impl<T: Pod> Drop for Visit<'_, T> {
 
 /// # Safety
 /// As for [`wrap_memory`], with `backing` for the owner.
-pub(super) unsafe fn wrap<T: Pod>(
+unsafe fn wrap<T: Pod>(
     stream: &Stream,
     handle: *mut c_void,
     len: usize,

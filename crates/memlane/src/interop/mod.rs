@@ -14,15 +14,21 @@
 //! | put our work on their stream | [`borrow_stream`] |
 //! | use their memory | [`wrap_memory`], [`with_memory`] |
 //! | let them use our memory | [`lend`], and [`lend_unordered`] during a stream capture |
+//! | exchange tensors with PyTorch, NumPy and others | [`DlpackTensor`] |
+//! | share a buffer with another process | [`ShareHandle`] |
 
 mod contexts;
+mod dlpack;
 mod foreign_memory;
 mod lending;
+mod sharing;
 mod streams;
 
 pub use contexts::{borrow_opencl_context, raw_context};
+pub use dlpack::{DlpackTensor, DlpackType, ReadOnlyBuffer};
 pub use foreign_memory::{with_memory, wrap_memory};
 pub use lending::{Loan, lend, lend_unordered};
+pub use sharing::ShareHandle;
 pub use streams::{borrow_stream, raw_stream};
 
 use std::any::Any;

@@ -62,6 +62,11 @@ impl Allocation {
         }
     }
 
+    /// Whether the host has a copy of its own.
+    pub(crate) fn is_mirrored(&self) -> bool {
+        self.mirror.is_some()
+    }
+
     pub(crate) fn empty(home: &Stream, space: Space) -> Self {
         Self::new(home, Place::nowhere(space), 0, Backing::Nothing)
     }

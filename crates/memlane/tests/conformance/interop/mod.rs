@@ -1,8 +1,11 @@
 //! memlane beside another library, which these tests play through the driver's own calls.
 
 mod between_contexts;
+mod dlpack;
 mod foreign;
 mod lending;
+#[cfg(unix)]
+mod sharing;
 
 use std::ffi::c_void;
 use std::sync::Arc;

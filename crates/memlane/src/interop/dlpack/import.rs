@@ -1,0 +1,121 @@
+//! Another library's tensor as a buffer, which calls the deleter once our work on it is done.
+
+use std::ops::RangeBounds;
+use std::{fmt, ptr};
+
+use bytemuck::Pod;
+use memlane_core::{Error, ErrorKind, Result};
+
+use super::{DlpackTensor, DlpackType, abi};
+use crate::backend::{BackendKind, unsupported};
+use crate::interop::{invalid, wrap_memory};
+use crate::memory::{DeviceBuffer, View};
+use crate::stream::Stream;
+
+impl DlpackTensor {
+    /// Turns the tensor into a buffer, with no copy. `on` is the stream that the producer was given.
+    ///
+    /// `expected` is the type that the caller takes the elements for. Each becomes a whole number
+    /// of `T`: `u16` holds `Bf16`, and `u8` holds anything. Dropping the buffer waits for memlane's
+    /// work on it, and then calls the deleter.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for a tensor of another type or device; `AccessDenied` for one that is
+    /// read-only; `Unsupported` on OpenCL.
+    pub fn import<T: Pod>(
+        self,
+        on: &impl AsRef<Stream>,
+        expected: DlpackType,
+    ) -> Result<DeviceBuffer<T>> {
+        if self.read_only {
+            let message = "the DLPack tensor is read-only; use `import_read_only`";
+            return Err(Error::new(ErrorKind::AccessDenied, message));
+        }
+        self.into_buffer(on.as_ref(), expected)
+    }
+
+    /// Like [`Self::import`], but takes read-only tensors too, since the result cannot be written.
+    ///
+    /// # Errors
+    /// `InvalidArgument` for a tensor of another type or device; `Unsupported` on OpenCL.
+    pub fn import_read_only<T: Pod>(
+        self,
+        on: &impl AsRef<Stream>,
+        expected: DlpackType,
+    ) -> Result<ReadOnlyBuffer<T>> {
+        self.into_buffer(on.as_ref(), expected).map(ReadOnlyBuffer)
+    }
+
+    fn into_buffer<T: Pod>(self, stream: &Stream, expected: DlpackType) -> Result<DeviceBuffer<T>> {
+        let (ours, theirs, found) = (&stream.shared().device, self.device, self.data_type());
+        let reachable = match (ours.backend(), theirs.kind) {
+            (BackendKind::OpenCl, _) => return Err(unsupported(BackendKind::OpenCl, "DLPack")),
+            (BackendKind::Cuda, abi::CUDA) => usize::try_from(theirs.index) == Ok(ours.index()),
+            // Pinned and managed memory may have CUDA work pending, which the CPU cannot follow.
+            (BackendKind::Cuda, abi::CUDA_MANAGED) | (BackendKind::Cpu, abi::CPU) => true,
+            _ => false,
+        };
+        if !reachable {
+            return Err(invalid(format!("the DLPack tensor is on {theirs}, not on {ours}")));
+        }
+        if found != expected {
+            return Err(invalid(format!("the DLPack tensor holds {found}, not {expected}")));
+        }
+        if !found.size().is_multiple_of(size_of::<T>()) {
+            let name = std::any::type_name::<T>();
+            return Err(invalid(format!("an element of {found} is not a whole number of {name}")));
+        }
+        let (first, len) =
+            (ptr::with_exposed_provenance_mut(self.address), self.layout.bytes / size_of::<T>());
+        // SAFETY: the memory is the tensor's until its deleter is called, and whoever made this
+        // value promised to order other uses.
+        unsafe { wrap_memory(stream, first, len, self.held) }
+    }
+}
+
+/// Another library's memory that may only be read, by way of its [views](Self::view).
+///
+/// ```
+/// # use memlane::{interop::*, prelude::*};
+/// # let ctx = Device::find("cpu")?.create_context()?;
+/// # let mut theirs = DeviceBuffer::from_slice(&ctx, &[1_i32, 2, 3])?;
+/// # let tensor = unsafe { DlpackTensor::export(&mut theirs, DlpackType::I32, &[3], &ctx) }?;
+/// let weights = tensor.import_read_only::<i32>(&ctx, DlpackType::I32)?;
+/// assert_eq!(weights.view(1..).to_vec()?, [2, 3]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use memlane::{interop::*, prelude::*};
+/// fn change(stream: &Stream, weights: &mut ReadOnlyBuffer<i32>) {
+///     stream.fill(weights, 0).unwrap();
+/// }
+/// ```
+pub struct ReadOnlyBuffer<T>(DeviceBuffer<T>);
+
+impl<T: Pod> ReadOnlyBuffer<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Borrows the elements in `range`, for a stream to read.
+    ///
+    /// # Panics
+    /// If the range is out of bounds, as for a slice.
+    #[track_caller]
+    pub fn view(&self, range: impl RangeBounds<usize>) -> View<'_, T> {
+        self.0.view(range)
+    }
+}
+
+impl<T: Pod> fmt::Debug for ReadOnlyBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ReadOnlyBuffer").field(&self.0).finish()
+    }
+}

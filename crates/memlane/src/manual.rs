@@ -14,3 +14,9 @@ mod pools {}
 
 #[doc = include_str!("../../../docs/transfers.md")]
 mod transfers {}
+
+#[doc = include_str!("../../../docs/interop.md")]
+mod interop {}
+
+#[doc = include_str!("../../../docs/migrating.md")]
+mod migrating {}

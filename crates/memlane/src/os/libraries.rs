@@ -20,8 +20,8 @@ pub(crate) fn is_library_loaded(mut name: &str) -> bool {
         TAKEN.store(false, Release);
     }
     static WATCH: Once = Once::new();
-    // SAFETY: the handlers only change an atomic, which is allowed around a fork.
     WATCH.call_once(|| {
+        // SAFETY: the handlers only change an atomic, which is allowed around a fork.
         _ = unsafe { libc::pthread_atfork(Some(take_turn), Some(end_turn), Some(end_turn)) }
     });
 

@@ -24,6 +24,8 @@ const WATCH: Duration = Duration::from_micros(100);
 const FAN_OUT: usize = 3;
 
 type Task<'a> = &'a (dyn Fn() + Sync);
+/// Asks for so many more helpers.
+type Recruit<'a> = &'a dyn Fn(usize);
 
 struct Job {
     /// Valid until the job is off the board and `running` is 0.
@@ -79,12 +81,7 @@ impl Workers {
 
     /// Runs `own` here, while up to `threads - 1` helpers each run `shared`. None may come. `own` is
     /// given a function that asks for that many more, in place of those that have returned.
-    pub(crate) fn run(
-        &self,
-        threads: usize,
-        shared: Task<'_>,
-        own: &mut dyn FnMut(&dyn Fn(usize)),
-    ) {
+    pub(crate) fn run(&self, threads: usize, shared: Task<'_>, own: &mut dyn FnMut(Recruit<'_>)) {
         let helpers = threads.min(self.most()).saturating_sub(1);
         if helpers == 0 {
             return own(&|_| {});

@@ -6,6 +6,7 @@ use std::task::{self, Poll, Wake, Waker};
 use std::time::Duration;
 use std::{fs, mem, panic, thread};
 
+use memlane::interop;
 use pollster::block_on;
 
 use crate::harness::*;
@@ -24,6 +25,7 @@ tests![
     transfers_give_both_sides_back,
     a_transfer_runs_unpolled_and_never_blocks_its_caller.gated(),
     a_dropped_or_forgotten_transfer_harms_nothing.unclean(),
+    a_transfer_outlives_the_borrowed_stream_that_it_follows,
     unequal_lengths_lose_no_data,
     files_load_in_the_background,
     a_panic_in_a_transfer_reaches_whoever_awaits_it.on(&[Cpu]),
@@ -278,6 +280,20 @@ fn a_dropped_or_forgotten_transfer_harms_nothing(ctx: &Context) -> Outcome {
     assert!(host.iter().chain(&back).all(|&byte| byte == 5));
     assert_eq!(ctx.stats().live_bytes, 3 * len, "only the forgotten and the last are left");
     Ok(())
+}
+
+fn a_transfer_outlives_the_borrowed_stream_that_it_follows(ctx: &Context) -> Outcome {
+    let (kernels, theirs) = (Kernels::load(ctx)?, ctx.create_stream()?);
+    let buffer = DeviceBuffer::from_slice(ctx, &[4_u8; KIB])?;
+    // SAFETY: the stream is live during each call that is given the borrowed one.
+    let borrowed = unsafe { interop::borrow_stream(ctx, interop::raw_stream(&theirs), ()) }?;
+    kernels.delay(&theirs)?;
+    let (earlier, awaited) = (theirs.record()?, borrowed.record()?);
+    let download = borrowed.download_async(buffer, vec![0; KIB]);
+    drop((borrowed, theirs));
+    assert_eq!(download.wait()?.1, [4; KIB]);
+    assert!(earlier.is_complete()?, "the transfer overtook the stream's earlier work");
+    Ok(block_on(awaited.into_future())?)
 }
 
 fn unequal_lengths_lose_no_data(ctx: &Context) -> Outcome {

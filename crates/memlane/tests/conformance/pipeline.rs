@@ -16,6 +16,8 @@ tests![
     every_source_reaches_every_sink_in_order,
     every_kind_of_memory_is_a_source_and_a_sink,
     results_may_differ_in_type_and_length,
+    order_holds_however_the_queues_put_their_work_off.on(&[Cpu]),
+    repeated_runs_leave_no_streams_behind,
     work_may_keep_its_result_on_the_device,
     data_larger_than_the_limit_passes_within_it,
     pinned_memory_is_neither_staged_nor_copied_by_the_host,
@@ -136,6 +138,30 @@ fn results_may_differ_in_type_and_length(ctx: &Context) -> Outcome {
     let expected: Vec<u32> = chunks.flat_map(|(chunk, turn)| chunk[2 * turn..].to_vec()).collect();
     assert_same(&back, &expected, "the results");
     assert_eq!(count, expected.len() as u64);
+    Ok(())
+}
+
+fn order_holds_however_the_queues_put_their_work_off(ctx: &Context) -> Outcome {
+    for seed in 0..20 {
+        let (ctx, data) = (ctx.device().create_context()?, noise::<u32>(2000, seed));
+        testing::schedule_adversarially(&ctx, seed);
+        ctx.set_memory_limit(16 * KIB);
+        let (kernels, mut output) = (Kernels::load(&ctx)?, PageLockedMemory::zeros(&ctx, 2000));
+        let source = ChunkSource::reader(cast_slice::<u32, u8>(&data));
+        let pipeline = Pipeline::new(&ctx).chunk_len(64);
+        pipeline.run(source, ChunkSink::memory(&mut output), add_seven(&kernels))?;
+        assert_same(&output, &with_seven_added(&data), format!("seed {seed}"));
+    }
+    Ok(())
+}
+
+fn repeated_runs_leave_no_streams_behind(ctx: &Context) -> Outcome {
+    let (kernels, input) = (Kernels::load(ctx)?, PageLockedMemory::from_slice(ctx, &[1; 64])?);
+    let pipeline = Pipeline::new(ctx).chunk_len(8);
+    for _ in 0..30 {
+        pipeline.run(ChunkSource::memory(&input), ChunkSink::discard(), add_seven(&kernels))?;
+    }
+    assert!(testing::open_queues(ctx) <= 4, "{} queues are open", testing::open_queues(ctx));
     Ok(())
 }
 

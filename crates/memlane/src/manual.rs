@@ -1,5 +1,11 @@
 //! The pages under `docs/`, so that each Rust snippet in them runs as a test.
 
+#[doc = include_str!("../../../docs/arrays.md")]
+mod arrays {}
+
+#[doc = include_str!("../../../docs/backends.md")]
+mod backends {}
+
 #[doc = include_str!("../../../docs/files.md")]
 mod files {}
 

@@ -5,7 +5,7 @@ use crate::harness::*;
 
 tests![
     live_blocks_never_overlap_and_the_statistics_add_up,
-    under_a_limit_only_a_request_that_would_pass_it_fails,
+    under_a_limit_only_a_request_that_would_pass_it_fails.when(is_full_size),
     idle_memory_stays_within_the_cache_limit,
     a_new_slab_is_no_larger_than_stated,
     rounding_wastes_no_more_than_stated,

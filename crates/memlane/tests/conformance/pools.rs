@@ -71,7 +71,7 @@ impl Model {
         mut allocate: impl FnMut(&mut Self, usize) -> Outcome,
         mut after: impl FnMut(&Self) -> Outcome,
     ) -> Outcome {
-        for _ in 0..scaled(256).max(32) {
+        for _ in 0..scaled(256).max(160) {
             match self.random.below(40) {
                 0 => self.ctx.trim()?,
                 1 => self.streams[2] = self.ctx.create_stream()?,

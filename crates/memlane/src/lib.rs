@@ -2,6 +2,7 @@
 
 mod addresses;
 mod backend;
+mod brief_lock;
 mod bytes;
 mod context;
 mod device;

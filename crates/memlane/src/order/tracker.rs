@@ -12,7 +12,7 @@ use memlane_core::Result;
 use smallvec::SmallVec;
 
 use super::{Pending, Stamp, Timeline};
-use crate::lock::Lock;
+use crate::brief_lock::BriefLock;
 
 /// Past this many uses, a stream's own are folded into one that spans them.
 const MOST_USES: usize = 32;
@@ -32,7 +32,7 @@ type Uses = SmallVec<[Use; 2]>;
 pub(crate) struct Tracker {
     /// 0 with no uses. Else their timeline's id shifted left, with bit 0 set if any writes.
     summary: AtomicU64,
-    uses: Lock<Uses>,
+    uses: BriefLock<Uses>,
 }
 
 impl Tracker {

@@ -8,14 +8,13 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::MutexGuard;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::heap::{Fit, Heap, NodeId};
 use super::supplier::Slab;
 use super::{Block, Lease};
-use crate::lock::Lock;
+use crate::brief_lock::{BriefGuard, BriefLock};
 use crate::order::Pending;
 
 /// Small blocks have slabs of their own, so that they do not break up the large ones.
@@ -38,19 +37,19 @@ impl Class {
 #[derive(Debug)]
 #[repr(align(128))]
 pub(crate) struct Arena {
-    stock: Lock<Stock>,
+    stock: BriefLock<Stock>,
     abandoned: AtomicBool,
 }
 
 impl Arena {
     pub(super) fn new(home: u64) -> Self {
         Self {
-            stock: Lock::new(Stock { home, ..Stock::default() }),
+            stock: BriefLock::new(Stock { home, ..Stock::default() }),
             abandoned: AtomicBool::new(false),
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Stock> {
+    pub(super) fn lock(&self) -> BriefGuard<'_, Stock> {
         let mut stock = self.stock.lock();
         stock.list_latest();
         stock
@@ -58,7 +57,7 @@ impl Arena {
 
     /// Locks it only to take or put a block, or for its credit.
     #[inline]
-    pub(super) fn lock_lightly(&self) -> MutexGuard<'_, Stock> {
+    pub(super) fn lock_lightly(&self) -> BriefGuard<'_, Stock> {
         self.stock.lock()
     }
 

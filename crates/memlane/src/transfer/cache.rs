@@ -24,6 +24,45 @@ pub(super) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
     }
 }
 
+/// Like [`copy_streaming`], and pushes the source out of this core's own cache, where the device
+/// would have to fetch each line from before it could write there again.
+///
+/// # Safety
+/// As for [`copy_streaming`].
+pub(super) unsafe fn drain(source: &[u8], target: *mut u8) {
+    let head = target.align_offset(LINE).min(source.len());
+    let parts = std::iter::once(&source[..head]).chain(source[head..].chunks(BLOCK));
+    parts.fold(0, |at, part| {
+        // SAFETY: the caller's promise.
+        unsafe { copy_streaming(part, target.add(at)) };
+        demote(part);
+        at + part.len()
+    });
+}
+
+/// A hint, which a processor that lacks it takes as no operation.
+fn demote(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if !bytes.is_empty() {
+        let range = bytes.as_ptr_range();
+        // SAFETY: the instruction changes no value, and cannot fault.
+        unsafe {
+            std::arch::asm!(
+                "2:",
+                "cldemote [{at}]",
+                "add {at}, 64",
+                "cmp {at}, {end}",
+                "jb 2b",
+                at = inout(reg) range.start => _,
+                end = in(reg) range.end,
+                options(nostack, readonly),
+            );
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}
+
 /// # Safety
 /// As for `copy_nonoverlapping`, and the target is whole lines.
 #[cfg(target_arch = "x86_64")]
@@ -88,12 +127,14 @@ mod tests {
         let source: Vec<u8> = (1..=251).cycle().take(3 * BLOCK).collect();
         for start in 0..LINE {
             for len in [0, 1, 63, 64, 65, 255, BLOCK, 2 * BLOCK + 200] {
-                let mut target = vec![0_u8; 3 * BLOCK];
-                // SAFETY: the target has room for `start + len` bytes.
-                unsafe { copy_streaming(&source[..len], target[start..].as_mut_ptr()) };
                 let mut expected = vec![0_u8; 3 * BLOCK];
                 expected[start..start + len].copy_from_slice(&source[..len]);
-                assert!(target == expected, "{len} bytes at {start}");
+                for copy in [copy_streaming, drain] {
+                    let mut target = vec![0_u8; 3 * BLOCK];
+                    // SAFETY: the target has room for `start + len` bytes.
+                    unsafe { copy(&source[..len], target[start..].as_mut_ptr()) };
+                    assert!(target == expected, "{len} bytes at {start}");
+                }
             }
         }
     }

@@ -1,8 +1,8 @@
 //! How a staged transfer is cut up: into batches for the link, and those into chunks for threads.
 //!
 //! The link idles for about 4 µs between two copies, so batches are large. They start and end small,
-//! so that the link and the host start together and end together. All the slots are few enough to
-//! stay in the last-level cache, where a core reads and writes them faster than in memory.
+//! so that the link and the host start together and end together. The slots are few enough to stay
+//! in a server's last-level cache, where a core reads and writes them faster than in memory.
 
 #![forbid(unsafe_code)]
 
@@ -21,9 +21,13 @@ const LEAST_BATCH: usize = 512 << 10;
 const LARGEST_BATCH: usize = 8 << 20;
 /// No batch is more than the transfer divided by this.
 const BATCH_DIVISOR: usize = 8;
-const SLOTS: usize = 6;
+/// A transfer's slots add up to this, more than the cores' own caches hold, if that is not too many.
+const ALL_SLOTS: usize = 48 << 20;
+const MOST_SLOTS: usize = 12;
+/// Below this, a short start and end count for more than few batches, so those are half the size.
+const LEAST_LONG: usize = 256 << 20;
 /// Below this, waking another thread takes longer than it saves.
-const LEAST_SHARED: usize = 256 << 10;
+const LEAST_SHARED: usize = 512 << 10;
 
 /// What the host does with a chunk, as far as that decides its size.
 #[derive(Clone, Copy)]
@@ -69,12 +73,11 @@ impl<'a> Plan<'a> {
         let chunk = (bytes / 32).next_power_of_two().clamp(LEAST_SLOT, largest_chunk);
         let threads =
             if bytes < LEAST_SHARED { 1 } else { shared.workers.most().min(bytes.div_ceil(chunk)) };
-        let batch = (bytes / BATCH_DIVISOR)
-            .next_power_of_two()
-            .clamp(LEAST_BATCH, LARGEST_BATCH)
-            .max(chunk);
+        let largest = if bytes < LEAST_LONG { LARGEST_BATCH / 2 } else { LARGEST_BATCH };
+        let batch =
+            (bytes / BATCH_DIVISOR).next_power_of_two().clamp(LEAST_BATCH, largest).max(chunk);
         // Enough for every thread to have a chunk, and its next.
-        let slots = SLOTS.max((2 * threads * chunk).div_ceil(batch));
+        let slots = (ALL_SLOTS / batch).min(MOST_SLOTS).max((2 * threads * chunk).div_ceil(batch));
         let share = shared
             .slots
             .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));

@@ -3,10 +3,10 @@
 use std::ptr;
 
 use memlane_core::opencl::{
-    AddressMode, Buffer, ChannelOrder, ChannelType, Context, FilterMode, Image, ImageKind,
-    ImageRegion, Sampler,
+    AddressMode, ChannelOrder, ChannelType, Context, FilterMode, Image, ImageKind, ImageRegion,
+    Sampler,
 };
-use memlane_core::{ErrorKind, MemFlags, Result};
+use memlane_core::{ErrorKind, Result};
 
 use super::{Commands, Session, buffer};
 use crate::backend::{
@@ -159,7 +159,12 @@ impl Commands {
                     let region = from.region(origins[0], extent);
                     match target.space {
                         Space::Device => {
-                            return self.copy_with_buffer(from, &region, target, false);
+                            return self.copy_with_buffer(
+                                from,
+                                (origins[0], extent),
+                                target,
+                                false,
+                            );
                         }
                         _ => self.0.read_image(&region, target.host_ptr()),
                     }
@@ -167,7 +172,9 @@ impl Commands {
                 (None, Some(to)) => {
                     let region = to.region(origins[1], extent);
                     match source.space {
-                        Space::Device => return self.copy_with_buffer(to, &region, source, true),
+                        Space::Device => {
+                            return self.copy_with_buffer(to, (origins[1], extent), source, true);
+                        }
                         _ => self.0.write_image(&region, source.host_ptr()),
                     }
                 }
@@ -177,39 +184,42 @@ impl Commands {
         }
     }
 
-    /// Copies between a region of an image and the dense bytes at `linear`.
+    /// Copies between a box of an image and the dense bytes at `linear`.
     unsafe fn copy_with_buffer(
         self,
         image: &Stored,
-        region: &ImageRegion,
+        ([x, y, z], extent): ([usize; 3], [usize; 3]),
         linear: Place,
         to_image: bool,
     ) -> Result<()> {
-        // SAFETY: the caller's promise. The spare buffer is new and has the region's size, and the
-        // driver keeps it for as long as queued commands need it.
+        // SAFETY: the caller's promise. The spare image is new and holds one plane of the box, and
+        // the driver keeps it for as long as queued commands need it.
         unsafe {
-            let copy = |side: (Buffer, usize)| match to_image {
-                true => self.0.copy_to_image(side, region)?.release(),
-                false => self.0.copy_from_image(region, side)?.release(),
+            let copy = |region: &ImageRegion, at: usize| match (buffer(linear), linear.offset + at)
+            {
+                side if to_image => self.0.copy_to_image(side, region)?.release(),
+                side => self.0.copy_from_image(region, side)?.release(),
             };
-            let side = (buffer(linear), linear.offset);
-            match copy(side) {
-                // NVIDIA's driver refuses offsets that the standard allows.
+            match copy(&image.region([x, y, z], extent), 0) {
+                // NVIDIA's driver refuses this for some kinds of image, but not for a plane.
                 Err(error) if error.kind() == ErrorKind::InvalidArgument => {}
                 outcome => return outcome,
             }
-            let bytes = region.extent.iter().product::<usize>() * image.layout.element_bytes();
-            let spare =
-                (Buffer::create(image.context, MemFlags::READ_WRITE, bytes, ptr::null_mut())?, 0);
-            let outcome = match to_image {
-                true => self
-                    .0
-                    .copy(side, spare, bytes)
-                    .and_then(|event| event.release())
-                    .and_then(|()| copy(spare)),
-                false => copy(spare).and_then(|()| self.0.copy(spare, side, bytes)?.release()),
-            };
-            outcome.and(spare.0.release())
+            let (flat, format) = ([extent[0], extent[1], 1], describe(image.layout).1);
+            let spare = Image::create(image.context, ImageKind::Plane, format, flat)?;
+            let whole = ImageRegion { image: spare, origin: [0; 3], extent: flat };
+            let outcome = (0..extent[2]).try_for_each(|plane| {
+                let part = image.region([x, y, z + plane], flat);
+                let at = plane * flat[0] * flat[1] * image.layout.element_bytes();
+                if to_image {
+                    copy(&whole, at)?;
+                    self.0.copy_image(&whole, image.image, part.origin)?.release()
+                } else {
+                    self.0.copy_image(&part, spare, [0; 3])?.release()?;
+                    copy(&whole, at)
+                }
+            });
+            outcome.and(spare.release())
         }
     }
 

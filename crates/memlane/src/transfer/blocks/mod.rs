@@ -2,8 +2,12 @@
 //!
 //! A call to the driver costs as much as moving 100 KiB, so short runs go in a table that one kernel
 //! works through. Long runs go to the copy engines, which take no cores from other kernels.
+//!
+//! Entries are written straight into their slot. Lists of them on the heap would cost more in page
+//! faults than small blocks take to move.
 
 mod runs;
+mod table;
 
 use std::ptr;
 
@@ -11,18 +15,16 @@ use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::copy::Route;
-use super::plan::LEAST_SLOT;
 use crate::backend::{Op, Space, TableEntry};
-use crate::memory::{Operand, Source, Span, Target};
+use crate::memory::{Source, Span, Target};
 use crate::stream::Stream;
-use runs::{Run, invalid};
+use runs::{Run, invalid, runs};
+use table::Table;
 
 /// Runs of at least this many bytes go to the copy engines.
 const LEAST_FOR_ENGINES: usize = 2 << 20;
 /// So do all the runs, if there are no more than this.
 const FEW: usize = 3;
-/// The entries of one table, which fits in the smallest slot.
-const TABLE_ENTRIES: usize = LEAST_SLOT / size_of::<TableEntry>();
 
 /// A source and its target.
 type Pair<'a> = (Span<'a>, Span<'a>);
@@ -89,45 +91,54 @@ impl Stream {
             (source.span(), D::span(target))
         };
         let pairs: Vec<Pair<'_>> = pairs.into_iter().map(spans).collect();
-        let runs = runs::runs(table, sources / block_len, targets / block_len)?;
+        runs::check(table, sources / block_len, targets / block_len)?;
         // SAFETY: every run lies inside every pair, no target block is in two, and the targets are
         // borrowed mutably. The product saturates only if there are no runs or no pairs.
-        unsafe { self.copy_runs(&pairs, &runs, block_len.saturating_mul(size_of::<T>())) }
+        unsafe { self.copy_runs(&pairs, table, block_len.saturating_mul(size_of::<T>())) }
     }
 
     /// # Safety
-    /// The runs, in blocks of `block` bytes, lie inside each pair and do not overlap in a target.
+    /// The table's blocks, of `block` bytes, lie inside each pair and do not overlap in a target.
     /// The targets are borrowed mutably.
-    unsafe fn copy_runs(&self, pairs: &[Pair<'_>], runs: &[Run], block: usize) -> Result<()> {
+    unsafe fn copy_runs(
+        &self,
+        pairs: &[Pair<'_>],
+        table: &[(usize, usize)],
+        block: usize,
+    ) -> Result<()> {
         let shared = self.shared();
         shared.driver.check()?;
         let routes: Vec<Route> = pairs
             .iter()
             .map(|&(source, target)| self.route(source, target))
             .collect::<Result<_>>()?;
-        if block == 0 || runs.is_empty() || pairs.is_empty() {
+        if block == 0 || table.is_empty() || pairs.is_empty() {
             return Ok(());
         }
         let is_linear = |span: Span<'_>| {
             matches!(span.place().space, Space::Device | Space::Managed | Space::Pinned)
         };
         let has_tables = shared.driver.capabilities.addresses
-            && runs.len() * pairs.len() > FEW
+            && runs(table).take(FEW + 1).count() * pairs.len() > FEW
             && pairs.iter().all(|&(source, target)| is_linear(source) && is_linear(target));
-        let (short, long): (Vec<Run>, Vec<Run>) =
-            runs.iter().partition(|run| has_tables && run.blocks * block < LEAST_FOR_ENGINES);
-        let mut table = Table { stream: self, entries: Vec::new(), operands: Vec::new() };
-        let bytes = runs.iter().map(|run| run.blocks).sum::<usize>() * block;
-        for (&(source, target), route) in pairs.iter().zip(routes) {
+        let least_long = if has_tables { LEAST_FOR_ENGINES.div_ceil(block) } else { 1 };
+        let long: Vec<Run> = runs(table).filter(|run| run.blocks >= least_long).collect();
+        let short_blocks = table.len() - long.iter().map(|run| run.blocks).sum::<usize>();
+        let most_entries =
+            (short_blocks * block.div_ceil(TableEntry::MAX_BYTES)).saturating_mul(pairs.len());
+        let mut entries = Table::new(self, most_entries);
+        for (&pair, route) in pairs.iter().zip(routes) {
             // SAFETY: the caller's promise.
             unsafe {
-                table.add((source, target), &short, block)?;
-                self.copy_singly((source, target), route, &long, block)?;
+                if short_blocks > 0 {
+                    entries.add(pair, runs(table).filter(|run| run.blocks < least_long), block)?;
+                }
+                self.copy_singly(pair, route, &long, block)?;
             }
-            shared.count_moved(source.is_on_host(), target.is_on_host(), bytes);
+            shared.count_moved(pair.0.is_on_host(), pair.1.is_on_host(), table.len() * block);
         }
         // SAFETY: the caller's promise.
-        unsafe { table.flush() }
+        unsafe { entries.flush() }
     }
 
     /// # Safety
@@ -162,68 +173,5 @@ impl Stream {
                 })
             })
         })
-    }
-}
-
-/// Entries that have yet to be submitted, and the memory that they name.
-struct Table<'a> {
-    stream: &'a Stream,
-    entries: Vec<TableEntry>,
-    operands: Vec<Operand<'a>>,
-}
-
-impl<'a> Table<'a> {
-    /// # Safety
-    /// As for [`Stream::copy_runs`].
-    unsafe fn add(&mut self, (source, target): Pair<'a>, runs: &[Run], block: usize) -> Result<()> {
-        let (from, to) = (source.place().address(), target.place().address());
-        let mut listed = false;
-        self.entries.reserve(runs.len().min(TABLE_ENTRIES));
-        for run in runs {
-            let bytes = run.blocks * block;
-            for at in (0..bytes).step_by(TableEntry::MAX_BYTES) {
-                if self.entries.len() == TABLE_ENTRIES {
-                    // SAFETY: the caller's promise.
-                    unsafe { self.flush() }?;
-                    listed = false;
-                }
-                if !std::mem::replace(&mut listed, true) {
-                    self.operands.extend([source.read(), target.write()]);
-                }
-                self.entries.push(TableEntry {
-                    source: (from + run.source * block + at) as u64,
-                    target: (to + run.target * block + at) as u64,
-                    bytes: (bytes - at).min(TableEntry::MAX_BYTES) as u64,
-                });
-            }
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// The entries came from [`Self::add`], whose borrows still last.
-    unsafe fn flush(&mut self) -> Result<()> {
-        if self.entries.is_empty() {
-            return Ok(());
-        }
-        let (timeline, count) = (self.stream.timeline(), self.entries.len());
-        let mut slot =
-            self.stream.shared().slots.take(&timeline, size_of_val(&self.entries[..]))?;
-        // SAFETY: the slot is page-aligned, and large enough.
-        unsafe {
-            ptr::copy_nonoverlapping(
-                self.entries.as_ptr(),
-                slot.bytes()?.as_mut_ptr().cast(),
-                count,
-            )
-        };
-        let over_link = self.operands.iter().any(|operand| operand.span.is_on_host());
-        // SAFETY: the entries name only the operands, and the slot is kept until the op has run.
-        slot.submit(&timeline, false, &mut |table| unsafe {
-            self.stream.run_op(&self.operands, &Op::CopyTable { table, count, over_link })
-        })?;
-        self.entries.clear();
-        self.operands.clear();
-        Ok(())
     }
 }

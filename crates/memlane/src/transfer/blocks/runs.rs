@@ -12,30 +12,32 @@ pub(super) struct Run {
     pub(super) blocks: usize,
 }
 
-/// The runs of a table, where the sides hold `sources` and `targets` whole blocks.
-pub(super) fn runs(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<Vec<Run>> {
-    let mut runs: Vec<Run> = Vec::with_capacity(table.len());
+/// Checks a table, where the sides hold `sources` and `targets` whole blocks.
+pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<()> {
     let mut highest = 0;
     for (entry, &(source, target)) in table.iter().enumerate() {
-        for (side, block, blocks) in [("source", source, sources), ("target", target, targets)] {
-            if block >= blocks {
-                return Err(invalid(format!(
-                    "entry {entry} names {side} block {block}, but the {side} has {blocks} whole blocks"
-                )));
-            }
+        if source >= sources || target >= targets {
+            let (side, block, blocks) = if source >= sources {
+                ("source", source, sources)
+            } else {
+                ("target", target, targets)
+            };
+            return Err(invalid(format!(
+                "entry {entry} names {side} block {block}, but the {side} has {blocks} whole blocks"
+            )));
         }
         highest = highest.max(target);
-        match runs.last_mut() {
-            Some(run) if run.source + run.blocks == source && run.target + run.blocks == target => {
-                run.blocks += 1
-            }
-            _ => runs.push(Run { source, target, blocks: 1 }),
-        }
     }
     match repeated_target(table, highest) {
         Some(block) => Err(invalid(format!("target block {block} is named more than once"))),
-        None => Ok(runs),
+        None => Ok(()),
     }
+}
+
+/// The runs of a table that has been checked.
+pub(super) fn runs(table: &[(usize, usize)]) -> impl Iterator<Item = Run> {
+    let neighbours = table.chunk_by(|first, second| (first.0 + 1, first.1 + 1) == *second);
+    neighbours.map(|run| Run { source: run[0].0, target: run[0].1, blocks: run.len() })
 }
 
 fn repeated_target(table: &[(usize, usize)], highest: usize) -> Option<usize> {
@@ -65,14 +67,14 @@ mod tests {
     #[test]
     fn only_blocks_that_follow_on_both_sides_merge() {
         let run = |source, target, blocks| Run { source, target, blocks };
-        let merged = runs(&[(0, 4), (1, 5), (2, 7), (2, 8), (3, 9)], 4, 10).unwrap();
+        let merged: Vec<Run> = runs(&[(0, 4), (1, 5), (2, 7), (2, 8), (3, 9)]).collect();
         assert_eq!(merged, [run(0, 4, 2), run(2, 7, 1), run(2, 8, 2)]);
     }
 
     #[test]
     fn a_repeated_target_is_found_in_a_dense_and_in_a_sparse_table() {
         for block in [3, usize::MAX - 1] {
-            let error = runs(&[(0, block), (1, 0), (2, block)], 3, usize::MAX).unwrap_err();
+            let error = check(&[(0, block), (1, 0), (2, block)], 3, usize::MAX).unwrap_err();
             assert_eq!(error.to_string(), format!("target block {block} is named more than once"));
         }
     }

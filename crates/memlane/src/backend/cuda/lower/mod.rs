@@ -23,7 +23,7 @@ use crate::backend::{Argument, Geometry, Op, Place, Space};
 const THREADS: usize = 256;
 /// The blocks of a kernel whose bytes cross the link. They are enough to fill it, and leave most of
 /// the device to other kernels.
-const LINK_BLOCKS: usize = 32;
+const LINK_BLOCKS: usize = 16;
 /// The blocks of any other built-in kernel, for each multiprocessor.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 /// A launch with more arguments than this allocates.

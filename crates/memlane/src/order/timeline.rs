@@ -117,7 +117,9 @@ impl Timeline {
     }
 
     fn complete(&self, count: u64) {
-        self.completed.fetch_max(count, AcqRel);
+        // Not `fetch_max`, which ThreadSanitizer cannot see, so it would report ordered work as racing.
+        let _ =
+            self.completed.fetch_update(AcqRel, Acquire, |known| (count > known).then_some(count));
     }
 
     fn mark(&self) -> Result<Mark> {

@@ -19,7 +19,7 @@ tests![
     impossible_lengths_are_refused_and_lose_nothing.on(BOTH),
     empty_buffers_and_elements_work.on(BOTH),
     a_graph_replays_whenever_its_range_exists.on(BOTH),
-    a_failure_of_any_call_leaves_a_whole_buffer.on(&[Cpu]),
+    a_failure_of_any_call_leaves_a_whole_buffer.on(&[Cpu]).unclean(),
 ];
 
 /// The step in which memory is mapped.

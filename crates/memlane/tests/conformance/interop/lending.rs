@@ -11,7 +11,7 @@ tests![
     work_before_a_panic_is_waited_for,
     a_borrower_may_use_memlane_and_lend_again,
     a_loan_does_not_wait_for_the_device.on(&[Cuda]).gated(),
-    a_failed_call_never_leaves_lent_work_unordered,
+    a_failed_call_never_leaves_lent_work_unordered.unclean(),
     empty_memory_is_lent_as_null,
     memory_of_another_device_is_neither_lent_nor_launched.on(&[Cuda, OpenCl]),
     an_unordered_loan_makes_no_call_and_gives_the_same_handles,

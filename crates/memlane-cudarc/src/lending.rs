@@ -29,6 +29,16 @@ use crate::lendable::Lendable;
 /// let view = memlane_cudarc::lend(&stream, &buffer, |view| view);
 /// ```
 ///
+/// Nor can memlane write the memory while the closure has a view of it:
+///
+/// ```compile_fail,E0502
+/// # use memlane::prelude::*;
+/// # let stream = cudarc::driver::CudaContext::new(0).unwrap().default_stream();
+/// # let ctx = Context::new().unwrap();
+/// let mut buffer = DeviceBuffer::<f32>::zeros(&ctx, 8);
+/// memlane_cudarc::lend(&stream, &buffer, |_| ctx.stream().fill(&mut buffer, 1.0));
+/// ```
+///
 /// # Errors
 /// `InvalidArgument`, before `borrower` is called, for memory of another device or a stream that is
 /// being captured.

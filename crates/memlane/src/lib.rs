@@ -16,6 +16,8 @@ mod memory;
 mod order;
 mod os;
 mod pool;
+#[cfg(doctest)]
+mod refused;
 mod size;
 mod stats;
 mod stream;

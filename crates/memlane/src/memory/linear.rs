@@ -33,6 +33,8 @@ macro_rules! source {
             }
         }
 
+        impl<T: bytemuck::Pod> $crate::memory::sealed::Holds<T> for $name<$($life,)? T> {}
+
         impl<T: bytemuck::Pod> $crate::memory::Source<T> for $name<$($life,)? T> {
             #[inline]
             fn len(&self) -> usize {
@@ -56,6 +58,8 @@ macro_rules! source {
 /// Makes a `Source` a `Target` with views.
 macro_rules! target {
     ($name:ident<$($life:lifetime,)? T>) => {
+        impl<T: bytemuck::Pod> $crate::memory::sealed::Writable for $name<$($life,)? T> {}
+
         impl<T: bytemuck::Pod> $crate::memory::Target<T> for $name<$($life,)? T> {}
 
         impl<T: bytemuck::Pod> $name<$($life,)? T> {
@@ -105,6 +109,8 @@ macro_rules! target {
 /// Makes a type whose `part` the host can reach `Continuous`, and lets it deref to a slice.
 macro_rules! continuous {
     ($name:ident<$($life:lifetime,)? T>) => {
+        impl<T: bytemuck::Pod> $crate::memory::sealed::Sliced<T> for $name<$($life,)? T> {}
+
         impl<T: bytemuck::Pod> $crate::memory::Continuous<T> for $name<$($life,)? T> {
             #[inline]
             fn try_as_slice(&self) -> memlane_core::Result<&[T]> {

@@ -14,6 +14,12 @@ pub(crate) mod sealed {
 
     pub trait Sealed {}
 
+    // Another crate may implement a generic trait for our types, with an element type of its own.
+    // So each such trait has a seal that holds for exactly the types and elements that it does.
+    pub trait Holds<T> {}
+    pub trait Writable {}
+    pub trait Sliced<T> {}
+
     pub trait Spanned {
         /// All the object's bytes. They may be written only while it is borrowed mutably.
         #[doc(hidden)]
@@ -69,7 +75,7 @@ impl<T> Memory for [T] {
 /// assert_eq!(duplicate(ctx.stream(), &pinned.view(1..))?.to_vec()?, [2.0, 3.0]);
 /// # Ok::<(), memlane::Error>(())
 /// ```
-pub trait Source<T: Pod>: Memory + sealed::Spanned + Send + Sync {
+pub trait Source<T: Pod>: Memory + sealed::Spanned + sealed::Holds<T> + Send + Sync {
     /// The number of elements. This never waits.
     fn len(&self) -> usize;
 
@@ -88,7 +94,7 @@ pub trait Source<T: Pod>: Memory + sealed::Spanned + Send + Sync {
 /// let buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
 /// ctx.stream().fill(&mut buffer.view(..), 1).unwrap();
 /// ```
-pub trait Target<T: Pod>: Source<T> {}
+pub trait Target<T: Pod>: Source<T> + sealed::Writable {}
 
 /// Memory that the host can use as a slice.
 ///
@@ -104,7 +110,7 @@ pub trait Target<T: Pod>: Source<T> {}
 /// ctx.stream().fill(&mut pinned, 1).unwrap();
 /// assert_eq!(slice[0], 0);
 /// ```
-pub trait Continuous<T>: sealed::Sealed {
+pub trait Continuous<T>: sealed::Sliced<T> {
     /// Waits for unfinished writes, and gives the elements.
     ///
     /// # Errors

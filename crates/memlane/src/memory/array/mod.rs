@@ -11,7 +11,7 @@ use std::fmt;
 
 use memlane_core::{Error, ErrorKind, MemoryType, Result};
 
-use super::sealed::{Sealed, Spanned};
+use super::sealed::{Holds, Sealed, Spanned, Writable};
 use super::{Allocation, Memory, Part, Source, Span, Target, or_panic};
 use crate::backend::{ArrayLayout, Space};
 use crate::stream::Stream;
@@ -69,9 +69,10 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
     /// `SizeOverflow`, `OutOfMemory`, or `Unsupported` if the device has no arrays of this element
     /// or of so long an axis.
     pub fn try_zeros(on: &impl AsRef<Stream>, dim: D) -> Result<Self> {
-        let array = Self::unset(on.as_ref(), dim)?;
+        let stream = on.as_ref();
+        let array = Self::unset(stream, dim)?;
         // SAFETY: the array is new, and of this stream.
-        unsafe { on.as_ref().fill_span(array.span(), bytemuck::bytes_of(&T::zeroed())) }?;
+        unsafe { stream.fill_span(array.span(), bytemuck::bytes_of(&T::zeroed())) }?;
         Ok(array)
     }
 
@@ -118,6 +119,10 @@ fn layout<T: ArrayElement, D: Dimension>(dim: D) -> ArrayLayout {
 }
 
 impl<T: ArrayElement, D: Dimension> Sealed for Array<T, D> {}
+
+impl<T: ArrayElement, D: Dimension> Holds<T> for Array<T, D> {}
+
+impl<T: ArrayElement, D: Dimension> Writable for Array<T, D> {}
 
 impl<T: ArrayElement, D: Dimension> Spanned for Array<T, D> {
     fn span(&self) -> Span<'_> {

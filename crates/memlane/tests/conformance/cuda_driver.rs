@@ -1,6 +1,8 @@
 //! memlane as another user of the CUDA driver sees it.
 
-use memlane_core::driver::{Driver, HostAllocFlags, Stream as RawStream};
+use memlane_core::driver::{
+    CaptureMode, CaptureStatus, Driver, HostAllocFlags, Stream as RawStream,
+};
 
 use crate::harness::*;
 
@@ -8,6 +10,7 @@ tests![
     pinned_memory_is_not_write_combined.on(&[Cuda]),
     another_librarys_pinned_memory_is_page_locked.on(&[Cuda]),
     another_librarys_memory_and_current_context_are_left_alone.on(&[Cuda]).isolated(),
+    waits_go_on_during_another_librarys_capture_and_spare_it.on(&[Cuda]).isolated(),
 ];
 
 /// Runs `work` as a library would that holds the card's primary context and has made it current.
@@ -82,4 +85,28 @@ fn another_librarys_memory_and_current_context_are_left_alone(ctx: &Context) -> 
         assert_same(&back, &theirs, "the other library's memory");
         Ok(())
     })
+}
+
+fn waits_go_on_during_another_librarys_capture_and_spare_it(ctx: &Context) -> Outcome {
+    let (expected, mut data) = (noise::<u8>(MIB, 1), vec![0; MIB]);
+    let buffer = DeviceBuffer::from_slice(ctx, &expected)?;
+    let mut pinned = PageLockedMemory::zeros(ctx, MIB);
+    let mut borrowed = RegisteredMemory::new(ctx, &mut data);
+    ctx.stream().synchronize()?;
+    as_another_library(ctx.device(), |driver| {
+        let theirs = driver.stream_create()?;
+        // SAFETY: the stream and the graph are ours until they are destroyed, and hold no work.
+        unsafe {
+            driver.begin_capture(theirs, CaptureMode::Global)?;
+            ctx.stream().copy(&buffer, &mut borrowed)?;
+            ctx.stream().copy(&buffer, &mut pinned)?;
+            ctx.stream().record()?.synchronize()?;
+            assert_eq!(driver.capture_status(theirs)?, CaptureStatus::Active);
+            driver.graph_destroy(driver.end_capture(theirs)?)?;
+            Ok(driver.stream_destroy(theirs)?)
+        }
+    })?;
+    assert_same(&borrowed[..], &expected, "the borrowed memory");
+    assert_same(&pinned[..], &expected, "the pinned memory");
+    Ok(())
 }

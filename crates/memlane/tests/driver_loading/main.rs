@@ -12,7 +12,7 @@ use std::{env, fs, thread};
 
 use memlane::Result;
 use memlane::prelude::*;
-use memlane_core::driver::Driver;
+use memlane_core::driver::{CaptureMode, Driver};
 
 const CHILD: &str = "MEMLANE_TEST_CHILD";
 
@@ -102,6 +102,20 @@ fn a_driver_without_newer_functions_falls_back_or_says_unsupported() {
             (error.kind(), error.call()),
             (ErrorKind::Unsupported, Some("cuMemAllocManaged"))
         );
+        round_trip(&ctx)
+    });
+}
+
+#[test]
+fn another_librarys_capture_cuts_no_wait_short() {
+    with_stand_in(&[("STAND_IN_CAPTURE", "1")], || {
+        let (ctx, mut data) = (Context::new()?, [0_u8; 4]);
+        let buffer = DeviceBuffer::from_slice(&ctx, &[7; 4])?;
+        ctx.stream().copy(&buffer, &mut RegisteredMemory::try_new(&ctx, &mut data)?)?;
+        assert_eq!(data, [7; 4]);
+        ctx.stream().record()?.synchronize()?;
+        let mode = Driver::load()?.exchange_capture_mode(CaptureMode::Global)?;
+        assert_eq!(mode, CaptureMode::Global, "the thread's own mode was not put back");
         round_trip(&ctx)
     });
 }

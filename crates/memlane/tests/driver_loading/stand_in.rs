@@ -2,12 +2,12 @@
 //!
 //! Its memory is the host's and its work is done at once. Like the real one, it refuses calls that
 //! need a current context and have none. `STAND_IN_INIT` is the status that `cuInit` returns, and
-//! `STAND_IN_DEVICES` the number of cards.
+//! `STAND_IN_DEVICES` the number of cards. With `STAND_IN_CAPTURE=1` some stream is being captured.
 
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn)]
 
 use std::alloc::{self, Layout};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 const PRIMARY: usize = 0x1000;
 const INVALID_VALUE: u32 = 1;
 const INVALID_CONTEXT: u32 = 201;
+const CAPTURE_UNSUPPORTED: u32 = 900;
+const RELAXED: u32 = 2;
 const NAME: &[u8] = b"Stand-in\0";
 
 static FLAGS: AtomicU32 = AtomicU32::new(0);
@@ -22,6 +24,7 @@ static REFERENCES: AtomicU32 = AtomicU32::new(0);
 static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(0x2000);
 
 thread_local!(static CONTEXTS: RefCell<Vec<usize>> = RefCell::default());
+thread_local!(static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) });
 
 fn current() -> usize {
     CONTEXTS.with_borrow(|stack| stack.last().copied().unwrap_or(0))
@@ -29,6 +32,11 @@ fn current() -> usize {
 
 fn setting(name: &str, default: u32) -> u32 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn wait() -> u32 {
+    let is_refused = setting("STAND_IN_CAPTURE", 0) == 1 && CAPTURE_MODE.get() != RELAXED;
+    if is_refused { CAPTURE_UNSUPPORTED } else { 0 }
 }
 
 fn handle() -> usize {
@@ -87,6 +95,7 @@ export! {
     if true, else 0;
     cuGetErrorName(status: u32, name: *mut *const c_char) { *name = error_name(status) }
     cuDriverGetVersion(version: *mut i32) { *version = 12_000 }
+    cuThreadExchangeStreamCaptureMode(mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
 }
 
 export! {
@@ -108,13 +117,13 @@ export! {
     }
     cuStreamCreate(stream: *mut usize, _: u32) { *stream = handle() }
     cuStreamDestroy_v2(_: usize) {}
-    cuStreamSynchronize(_: usize) {}
+    cuStreamSynchronize(_: usize) { if wait() != 0 { return wait() } }
     cuStreamWaitEvent(_: usize, _: usize, _: u32) {}
     cuEventCreate(event: *mut usize, _: u32) { *event = handle() }
     cuEventDestroy_v2(_: usize) {}
     cuEventRecord(_: usize, _: usize) {}
-    cuEventQuery(_: usize) {}
-    cuEventSynchronize(_: usize) {}
+    cuEventQuery(_: usize) { if wait() != 0 { return wait() } }
+    cuEventSynchronize(_: usize) { if wait() != 0 { return wait() } }
     cuModuleLoadDataEx(module: *mut usize, _: usize, _: u32, _: usize, _: usize) { *module = handle() }
     cuModuleUnload(_: usize) {}
     cuModuleGetFunction(function: *mut usize, _: usize, _: usize) { *function = handle() }

@@ -22,7 +22,7 @@ use std::any::Any;
 use std::ptr;
 
 use memlane_core::driver::{
-    CaptureStatus, Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags,
+    CaptureMode, CaptureStatus, Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags,
     HostRegisterFlags,
 };
 use memlane_core::{ContextFlags, Result};
@@ -79,6 +79,18 @@ impl Cuda {
     pub(crate) fn enter(&self) -> Result<CurrentContext> {
         // SAFETY: `self` holds the context, and locals drop in the reverse order of their making.
         unsafe { self.driver.enter(self.context) }
+    }
+
+    /// Makes a call that waits or polls. While another library captures any stream, the driver
+    /// would refuse it without waiting, and break that capture too.
+    #[inline]
+    fn beside_captures<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _current = self.enter()?;
+        // The call is made whatever comes of this, since its caller may free memory next.
+        let before = self.driver.exchange_capture_mode(CaptureMode::Relaxed);
+        let outcome = call();
+        let _ = before.and_then(|mode| self.driver.exchange_capture_mode(mode));
+        outcome
     }
 
     /// The block of page-locked memory that starts at `host`.
@@ -200,9 +212,8 @@ impl Backend for Cuda {
     }
 
     unsafe fn synchronize_queue(&self, queue: QueueId) -> Result<()> {
-        let _current = self.enter()?;
         // SAFETY: the stream is live.
-        unsafe { self.driver.stream_synchronize(stream(queue)) }
+        self.beside_captures(|| unsafe { self.driver.stream_synchronize(stream(queue)) })
     }
 
     unsafe fn is_captured(&self, queue: QueueId) -> Result<bool> {
@@ -233,15 +244,13 @@ impl Backend for Cuda {
     }
 
     unsafe fn is_complete(&self, id: EventId) -> Result<bool> {
-        let _current = self.enter()?;
         // SAFETY: the event is live.
-        unsafe { self.driver.event_is_done(event(id)) }
+        self.beside_captures(|| unsafe { self.driver.event_is_done(event(id)) })
     }
 
     unsafe fn synchronize_event(&self, id: EventId) -> Result<()> {
-        let _current = self.enter()?;
         // SAFETY: the event is live.
-        unsafe { self.driver.event_synchronize(event(id)) }
+        self.beside_captures(|| unsafe { self.driver.event_synchronize(event(id)) })
     }
 
     fn load_module(&self, code: Code<'_>) -> Result<ModuleId> {
@@ -266,7 +275,7 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         if let Ok(_current) = self.enter() {
             self.events.clear();
-            // SAFETY: the context is current. All memory has been freed, so all work on it is done.
+            // SAFETY: the context is current, and every graph has been destroyed.
             unsafe { self.built_ins.unload() };
         }
         // SAFETY: this is the reference that `open` took. Other libraries hold their own.

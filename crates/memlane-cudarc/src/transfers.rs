@@ -80,17 +80,17 @@ pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> R
 /// `Io`, with the path, if the file cannot be read or changes its size; `OutOfMemory`.
 pub fn from_file(stream: &Arc<CudaStream>, path: impl AsRef<Path>) -> Result<CudaSlice<u8>> {
     let path = path.as_ref();
-    let cannot_read = |cause| Error::io(format!("cannot read {}", path.display()), cause);
+    let cannot_read = |cause| Error::io(format!("cannot read {path:?}"), cause);
     let about = fs::metadata(path).map_err(cannot_read)?;
     if !about.is_file() || about.len() <= MOST_UNTRUSTED {
         return from_slice(stream, &fs::read(path).map_err(cannot_read)?);
     }
     // SAFETY: the slice is returned only once every byte has been written.
     let mut slice = unsafe { allocate(stream, about.len().try_into().unwrap_or(usize::MAX)) }
-        .map_err(|error| error.context(format!("loading {}", path.display())))?;
+        .map_err(|error| error.context(format!("loading {path:?}")))?;
     load_into(stream, path, 0, &mut slice)?;
     if fs::metadata(path).is_ok_and(|now| now.len() != about.len()) {
-        let message = format!("{} changed its size while it was read", path.display());
+        let message = format!("{path:?} changed its size while it was read");
         return Err(Error::new(ErrorKind::Io, message));
     }
     Ok(slice)

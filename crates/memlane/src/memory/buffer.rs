@@ -46,10 +46,11 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Errors
     /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let stream = on.as_ref();
         // SAFETY: the buffer is new and of this stream, and is filled before anyone else has it.
         unsafe {
-            let buffer = Self::uninit(on, len)?;
-            on.as_ref().fill_span(buffer.part.span(), &[0])?;
+            let buffer = Self::uninit(stream, len)?;
+            stream.fill_span(buffer.part.span(), &[0])?;
             Ok(buffer)
         }
     }

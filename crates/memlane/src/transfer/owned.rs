@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::cell::Cell;
 use std::fmt;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
@@ -25,6 +26,11 @@ use crate::stream::Stream;
 use crate::threads;
 
 type Outcome<V> = Result<V, TransferError<V>>;
+
+thread_local! {
+    /// The timeline whose transfers this thread runs, or 0.
+    static SERVING: Cell<u64> = const { Cell::new(0) };
+}
 
 /// A transfer that runs in the background. Await it on any executor, or [`wait`](Self::wait) for it.
 ///
@@ -68,6 +74,8 @@ enum Stage<V> {
 struct Mailbox<V> {
     contents: Lock<Contents<V>>,
     filled: Condvar,
+    /// The timeline whose thread fills it, and so may not wait for it.
+    timeline: u64,
 }
 
 struct Contents<V> {
@@ -142,9 +150,10 @@ impl Stream {
             Err(error) => return refuse(work(Err(error))),
         };
         let contents = Lock::new(Contents { outcome: None, waker: None });
-        let mailbox = Arc::new(Mailbox { contents, filled: Condvar::new() });
+        let mailbox = Arc::new(Mailbox { contents, filled: Condvar::new(), timeline: timeline.id });
         let sender = Arc::clone(&mailbox);
         inbox.push(Box::new(move || {
+            SERVING.set(sender.timeline);
             sender.fill(panic::catch_unwind(AssertUnwindSafe(|| work(stream.following(after)))));
         }));
         Transfer(Stage::Started(Arc::clone(driver), mailbox))
@@ -213,11 +222,13 @@ impl<V> Transfer<V> {
         if let Stage::Started(driver, mailbox) = &self.0
             && !driver.is_forked()
             && threads::may_wait()
+            && SERVING.get() != mailbox.timeline
         {
             drop(mailbox.contents.lock_when(&mailbox.filled, |inside| inside.outcome.is_some()));
         }
         self.fetch(None).unwrap_or_else(|| {
-            let message = "a CPU kernel or a waker may not wait for a transfer";
+            let message = "a CPU kernel, a waker, or an earlier transfer of the same stream \
+                           may not wait for a transfer";
             Err(TransferError::alone(Error::new(ErrorKind::InvalidArgument, message)))
         })
     }

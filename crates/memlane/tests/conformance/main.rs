@@ -20,6 +20,7 @@ mod harness;
 mod advice;
 mod arrays;
 mod blocks;
+mod callers;
 mod calls;
 mod configured;
 mod copies;

@@ -48,7 +48,9 @@ impl DlpackTensor {
     /// Until the deleter is called, `consumer` stays usable, the memory is not resized or turned
     /// back into a `Vec`, and the caller orders the two sides' uses. An empty
     /// [`lend`](crate::interop::lend) of the memory for writing, on `consumer`, does that: call it
-    /// whenever the memory passes from one side to the other.
+    /// whenever the memory passes from one side to the other. A view that
+    /// [`with_memory`](crate::interop::with_memory) gave has no owner for the tensor to keep, so
+    /// the caller keeps its bytes alive.
     #[doc(alias = "to_dlpack")]
     pub unsafe fn export<T: Pod>(
         memory: &mut impl Target<T>,

@@ -138,7 +138,12 @@ fn read_from<'a, E: From<Error>>(
         while !ended && filled < chunk.len() {
             match reader.read(&mut chunk[filled..]) {
                 Ok(0) => ended = true,
-                Ok(count) => filled += count,
+                Ok(count) if count <= chunk.len() - filled => filled += count,
+                Ok(count) => {
+                    let room = chunk.len() - filled;
+                    let message = format!("{name} claims to have read {count} bytes into {room}");
+                    return Err(Error::new(ErrorKind::InvalidArgument, message).into());
+                }
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(Error::io(format!("cannot read {name}"), cause).into()),
             }

@@ -26,3 +26,6 @@ mod interop {}
 
 #[doc = include_str!("../../../docs/migrating.md")]
 mod migrating {}
+
+#[doc = include_str!("../../../docs/safety.md")]
+mod safety {}

@@ -2,6 +2,7 @@
 //!
 //! Whatever they download is pinned and kept under the target folder.
 
+mod api;
 mod bindings;
 mod command;
 mod gpu_bundle;
@@ -44,6 +45,12 @@ enum Task {
         #[arg(long, value_name = "NAME", num_args = 1..)]
         only: Vec<String>,
     },
+    /// List each published library's public API in xtask/api.
+    Api {
+        /// Write nothing, and fail if the committed files differ.
+        #[arg(long)]
+        check: bool,
+    },
     /// Rehearse publishing, then run a program against the packaged crates. Nothing is uploaded.
     Package,
 }
@@ -54,6 +61,7 @@ fn main() -> ExitCode {
         Task::Kernels { check } => kernels::run(check),
         Task::Symbols => symbols::run(),
         Task::GpuBundle { only } => gpu_bundle::run(&only),
+        Task::Api { check } => api::run(check),
         Task::Package => package::run(),
     };
     match outcome {

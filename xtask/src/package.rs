@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::command;
-use crate::workspace::{self, list, text};
+use crate::workspace::{self, text};
 
 const PROGRAM: &str = r#"fn main() -> Result<(), memlane::Error> {
     let ctx = memlane::Context::new()?;
@@ -36,9 +36,7 @@ pub(crate) fn run() -> Result<()> {
     command::run(cargo().args(["publish", "--workspace", "--dry-run", "--allow-dirty"]))?;
 
     let metadata = workspace::metadata()?;
-    let published: Vec<_> = list(&metadata["packages"])
-        .iter()
-        .filter(|package| package["publish"].is_null())
+    let published: Vec<_> = workspace::published(&metadata)
         .map(|package| (text(&package["name"]), text(&package["version"])))
         .collect();
     // The dry run verifies the archives but does not keep them.

@@ -25,6 +25,11 @@ pub(crate) fn metadata() -> Result<Value> {
     Ok(serde_json::from_str(&json)?)
 }
 
+/// The packages in `metadata` that go to crates.io.
+pub(crate) fn published(metadata: &Value) -> impl Iterator<Item = &Value> {
+    list(&metadata["packages"]).iter().filter(|package| package["publish"].is_null())
+}
+
 /// The elements of a JSON array; none for anything else.
 pub(crate) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)

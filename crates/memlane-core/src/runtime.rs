@@ -181,7 +181,7 @@ impl Runtime {
     ) -> Result<()> {
         // SAFETY: the caller's promise. The driver's streams are the runtime's.
         unsafe {
-            call!(self, cudaMemcpyAsync(target, source, bytes, kind.into(), stream.raw().cast()))
+            call!(self, cudaMemcpyAsync(target, source, bytes, kind.into(), stream.as_raw().cast()))
         }
     }
 
@@ -221,7 +221,7 @@ impl Runtime {
         location: Location,
         stream: Stream,
     ) -> Result<()> {
-        let stream = stream.raw().cast();
+        let stream = stream.as_raw().cast();
         // SAFETY: the caller's promise. The driver's streams are the runtime's.
         let outcome = unsafe {
             match self.table {

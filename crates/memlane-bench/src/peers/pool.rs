@@ -24,7 +24,7 @@ impl DriverPool {
     pub(crate) fn new(cuda: &Cuda) -> Result<Self> {
         let location = CUmemLocation {
             type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-            id: cuda.device.raw(),
+            id: cuda.device.as_raw(),
         };
         let allocation = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         let properties = CUmemPoolProps { allocType: allocation, location, ..Default::default() };
@@ -47,7 +47,7 @@ impl DriverPool {
         let (driver, mut address) = (self.driver, 0);
         // SAFETY: the pool and the stream are live.
         let made = unsafe {
-            driver.table().cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.raw())
+            driver.table().cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.as_raw())
         };
         driver.check("cuMemAllocFromPoolAsync", made)?;
         Ok(PoolBlock { driver, address, stream })
@@ -82,6 +82,6 @@ impl Drop for PoolBlock {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the block is ours, and its stream outlives it.
-        let _ = unsafe { self.driver.table().cuMemFreeAsync(self.address, self.stream.raw()) };
+        let _ = unsafe { self.driver.table().cuMemFreeAsync(self.address, self.stream.as_raw()) };
     }
 }

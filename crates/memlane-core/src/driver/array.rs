@@ -34,6 +34,7 @@ pub enum ArrayFormat {
 
 /// The shape and element of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ArrayDescriptor {
     /// Width, height and depth in elements, with 0 for a dimension that it lacks.
     pub extent: [usize; 3],
@@ -43,6 +44,13 @@ pub struct ArrayDescriptor {
     pub channels: u32,
     /// Whether the depth counts separate layers, between which nothing is filtered.
     pub layered: bool,
+}
+
+impl ArrayDescriptor {
+    /// An array that is not layered.
+    pub const fn new(extent: [usize; 3], format: ArrayFormat, channels: u32) -> Self {
+        Self { extent, format, channels, layered: false }
+    }
 }
 
 /// How a sample between elements is made.
@@ -73,8 +81,9 @@ pub enum AddressMode {
     Border = CUaddress_mode::CU_TR_ADDRESS_MODE_BORDER.0,
 }
 
-/// How a texture samples its array.
+/// How a texture samples its array. Start from the default, and set its fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct TextureDescriptor {
     /// What happens between elements.
     pub filter: FilterMode,

@@ -85,7 +85,7 @@ impl Driver {
     #[doc(alias = "cuCtxSetCurrent")]
     pub unsafe fn set_current_context(self, context: Option<Context>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self, cuCtxSetCurrent(context.map_or(ptr::null_mut(), Context::raw))) }
+        unsafe { call!(self, cuCtxSetCurrent(context.map_or(ptr::null_mut(), Context::as_raw))) }
     }
 
     /// Makes `context` current until the guard drops. If it is so already, this costs one query.

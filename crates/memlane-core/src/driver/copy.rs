@@ -155,9 +155,9 @@ impl Driver {
                 self,
                 cuMemcpyPeerAsync(
                     target.1,
-                    target.0.raw(),
+                    target.0.as_raw(),
                     source.1,
-                    source.0.raw(),
+                    source.0.as_raw(),
                     bytes,
                     stream.0
                 )

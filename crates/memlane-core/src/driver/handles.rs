@@ -23,7 +23,7 @@ macro_rules! handles {
 
             /// The C handle.
             #[inline]
-            pub const fn raw(self) -> sys::$raw {
+            pub const fn as_raw(self) -> sys::$raw {
                 self.0
             }
         }

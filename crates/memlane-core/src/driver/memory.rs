@@ -26,21 +26,6 @@ impl Driver {
         Ok(address)
     }
 
-    /// Allocates `rows` padded rows, and returns the address and the bytes from one row to the next.
-    #[doc(alias = "cuMemAllocPitch")]
-    pub fn alloc_pitched(self, row_bytes: usize, rows: usize) -> Result<(DevicePtr, usize)> {
-        const WIDEST_ACCESS: c_uint = 16;
-        let (mut address, mut pitch) = (0, 0);
-        // SAFETY: both pointers are valid for one write.
-        unsafe {
-            call!(
-                self,
-                cuMemAllocPitch_v2(&mut address, &mut pitch, row_bytes, rows, WIDEST_ACCESS)
-            )
-        }?;
-        Ok((address, pitch))
-    }
-
     /// Frees device or managed memory. It may wait for the whole device.
     ///
     /// # Safety

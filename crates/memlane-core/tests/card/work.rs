@@ -74,12 +74,7 @@ fn bad_ptx_gives_the_compilers_log(card: &Card) -> Result<()> {
 fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
     let &Card { cuda, scratch, stream, .. } = card;
     let (module, sample) = probe(card, "sample")?;
-    let array = cuda.array_create(&ArrayDescriptor {
-        extent: [2, 2, 0],
-        format: ArrayFormat::F32,
-        channels: 1,
-        layered: false,
-    })?;
+    let array = cuda.array_create(&ArrayDescriptor::new([2, 2, 0], ArrayFormat::F32, 1))?;
     card.write(scratch, &[0.0, 2.0, 4.0, 6.0].map(f32::to_bits))?;
     let one_thread = LaunchConfig { block: [1; 3], ..FOUR_THREADS };
     unsafe {
@@ -94,12 +89,9 @@ fn a_texture_filters_and_wraps(card: &Card) -> Result<()> {
             (FilterMode::Nearest, AddressMode::Clamp, 1.25, 0.75, 6.0),
             (FilterMode::Nearest, AddressMode::Wrap, 1.25, 0.75, 4.0),
         ] {
-            let sampling = TextureDescriptor {
-                filter,
-                address,
-                normalized_coordinates: true,
-                ..Default::default()
-            };
+            let mut sampling = TextureDescriptor::default();
+            (sampling.filter, sampling.address) = (filter, address);
+            sampling.normalized_coordinates = true;
             let texture = cuda.texture_create(array, &sampling)?;
             cuda.launch(
                 sample,

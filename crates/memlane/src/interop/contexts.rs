@@ -19,7 +19,7 @@ use crate::context::Context;
 pub fn raw_context(ctx: &Context) -> *mut c_void {
     let driver = &ctx.shared().driver;
     match backend_as::<Cuda>(driver) {
-        Some(cuda) => cuda.context.raw().cast(),
+        Some(cuda) => cuda.context.as_raw().cast(),
         None => backend_as(driver).map_or(ptr::null_mut(), OpenCl::raw_context),
     }
 }

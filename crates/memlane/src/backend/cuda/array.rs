@@ -101,40 +101,38 @@ impl Cuda {
         let stored = unsafe { stored(array) }.expect("only an array has a texture");
         let mut textures = stored.textures.lock();
         if let Some((_, texture)) = textures.iter().find(|(made, _)| *made == sampling) {
-            return Ok(texture.raw());
+            return Ok(texture.as_raw());
         }
-        let descriptor = TextureDescriptor {
-            filter: if sampling.linear { FilterMode::Linear } else { FilterMode::Nearest },
-            address: if sampling.wrapped { AddressMode::Wrap } else { AddressMode::Clamp },
-            normalized_coordinates: sampling.normalized,
-            read_as_integer: stored.layout.channel != Channel::F32,
-        };
+        let mut descriptor = TextureDescriptor::default();
+        descriptor.filter = if sampling.linear { FilterMode::Linear } else { FilterMode::Nearest };
+        descriptor.address = if sampling.wrapped { AddressMode::Wrap } else { AddressMode::Clamp };
+        descriptor.normalized_coordinates = sampling.normalized;
+        descriptor.read_as_integer = stored.layout.channel != Channel::F32;
         // SAFETY: the texture is destroyed before its array.
         let texture = unsafe { self.driver.texture_create(stored.array, &descriptor) }?;
         textures.push((sampling, texture));
-        Ok(texture.raw())
+        Ok(texture.as_raw())
     }
 }
 
 fn describe(layout: ArrayLayout) -> ArrayDescriptor {
     let [width, height, depth] = layout.extent;
-    ArrayDescriptor {
-        extent: match layout.kind {
-            ArrayKind::Line => [width, 0, 0],
-            ArrayKind::Plane => [width, height, 0],
-            ArrayKind::Lines => [width, 0, depth],
-            ArrayKind::Volume | ArrayKind::Planes => [width, height, depth],
-        },
-        format: match layout.channel {
-            Channel::U8 => ArrayFormat::U8,
-            Channel::U16 => ArrayFormat::U16,
-            Channel::U32 => ArrayFormat::U32,
-            Channel::I8 => ArrayFormat::I8,
-            Channel::I16 => ArrayFormat::I16,
-            Channel::I32 => ArrayFormat::I32,
-            Channel::F32 => ArrayFormat::F32,
-        },
-        channels: layout.channels as u32,
-        layered: matches!(layout.kind, ArrayKind::Lines | ArrayKind::Planes),
-    }
+    let extent = match layout.kind {
+        ArrayKind::Line => [width, 0, 0],
+        ArrayKind::Plane => [width, height, 0],
+        ArrayKind::Lines => [width, 0, depth],
+        ArrayKind::Volume | ArrayKind::Planes => [width, height, depth],
+    };
+    let format = match layout.channel {
+        Channel::U8 => ArrayFormat::U8,
+        Channel::U16 => ArrayFormat::U16,
+        Channel::U32 => ArrayFormat::U32,
+        Channel::I8 => ArrayFormat::I8,
+        Channel::I16 => ArrayFormat::I16,
+        Channel::I32 => ArrayFormat::I32,
+        Channel::F32 => ArrayFormat::F32,
+    };
+    let mut descriptor = ArrayDescriptor::new(extent, format, layout.channels as u32);
+    descriptor.layered = matches!(layout.kind, ArrayKind::Lines | ArrayKind::Planes);
+    descriptor
 }

@@ -47,7 +47,7 @@ impl Events {
                 return Err(error);
             }
         }
-        Ok(EventId(event.raw().expose_provenance()))
+        Ok(EventId(event.as_raw().expose_provenance()))
     }
 
     /// Keeps an event of that kind for reuse, if there is room. It needs no current context.

@@ -195,7 +195,7 @@ impl Backend for Cuda {
 
     fn create_queue(&self) -> Result<QueueId> {
         let _current = self.enter()?;
-        Ok(QueueId(self.driver.stream_create()?.raw().expose_provenance()))
+        Ok(QueueId(self.driver.stream_create()?.as_raw().expose_provenance()))
     }
 
     unsafe fn destroy_queue(&self, queue: QueueId) -> Result<()> {

@@ -79,7 +79,7 @@ impl Cuda {
         };
         let param = |size| Param { kind: ParamKind::Unknown, size: Some(size), element: None };
         Ok(Function {
-            handle: function.raw().expose_provenance(),
+            handle: function.as_raw().expose_provenance(),
             host: None,
             params: sizes.map(|sizes: Vec<usize>| sizes.into_iter().map(param).collect()),
         })

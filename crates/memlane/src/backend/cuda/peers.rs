@@ -58,7 +58,7 @@ impl Peers {
     }
 
     fn mark_distant(&self, device: Device) {
-        self.distant[device.raw() as usize].store(true, Release);
+        self.distant[device.as_raw() as usize].store(true, Release);
         self.any_distant.store(true, Release);
     }
 }

@@ -79,7 +79,7 @@ fn the_null_and_per_thread_streams_can_be_borrowed(ctx: &Context) -> Outcome {
     let kernels = Kernels::load(ctx)?;
     for handle in [driver::Stream::NULL, driver::Stream::LEGACY, driver::Stream::PER_THREAD] {
         // SAFETY: these streams always exist.
-        let stream = unsafe { borrow_stream(ctx, handle.raw().cast(), ()) }?;
+        let stream = unsafe { borrow_stream(ctx, handle.as_raw().cast(), ()) }?;
         check_order(ctx, &kernels, &stream)?;
 
         let (mut buffer, mut back) = (DeviceBuffer::<u32>::zeros(ctx, 4), [0; 4]);

@@ -24,8 +24,9 @@ const PINNED_CACHE: usize = 512 << 20;
 
 /// An open device. It has a stream of its own, and its own pools, limits and statistics.
 ///
-/// Clones share all of that. Streams and memory keep their context alive, so they can be dropped in
-/// any order. On CUDA it uses the device's primary context, as PyTorch and cudarc do.
+/// Clones share all of that, and compare equal. Streams and memory keep their context alive, so
+/// they can be dropped in any order. On CUDA it uses the device's primary context, as PyTorch and
+/// cudarc do.
 ///
 /// ```
 /// use memlane::prelude::*;
@@ -41,7 +42,7 @@ const PINNED_CACHE: usize = 512 << 20;
 /// assert_eq!(ctx.stats().reserved_bytes, 0);
 /// # Ok::<(), memlane::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Context(pub(crate) Stream);
 
 /// What a context's streams share.
@@ -259,15 +260,6 @@ impl AsRef<Stream> for Context {
         &self.0
     }
 }
-
-/// Equal if one is a clone of the other.
-impl PartialEq for Context {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl Eq for Context {}
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,31 @@
-//! Safe GPU memory at the speed of the link.
+#![doc = include_str!("../README.md")]
+//!
+//! # Where to look
+//!
+//! | To | Use |
+//! |---|---|
+//! | Choose and open a device | [`Device`], [`Context`] |
+//! | Hold data on it | [`DeviceBuffer`]; for special needs [`GrowableBuffer`], [`Array`], [`ConfiguredBuffer`] |
+//! | Hold data that the host uses too | [`PageLockedMemory`], [`RegisteredMemory`], [`DeviceMemory`] |
+//! | Work on a part of any of those but an array | [`View`], [`ViewMut`] |
+//! | Move data | [`Stream::upload`], [`Stream::download`], [`Stream::copy`], [`Stream::fill`] |
+//! | Move scattered or strided data | [`Stream::copy_blocks`], [`Stream::copy_region`] |
+//! | Load and save files | [`DeviceBuffer::from_file`], [`FileLoader`], [`Stream::save`] |
+//! | Stream more data than fits | [`Pipeline`] |
+//! | Wait, or await | [`Event`], [`Stream::upload_async`], [`Stream::download_async`] |
+//! | Run kernels | [`Module`], [`Kernel`], [`Stream::launch`], [`Graph`] |
+//! | Bound and watch memory | [`Context::set_memory_limit`], [`Context::trim`], [`Stats`] |
+//! | Work beside other libraries and processes | [`interop`] |
+//!
+//! # Conventions
+//!
+//! - A parameter called `on` takes a `&Stream`, or a `&Context` to mean that context's own stream.
+//! - The source comes before the target. Any memory object or view is a [`Source`], and all but
+//!   [`View`] are [`Target`]s.
+//! - Lengths and ranges count elements, unless their name says bytes. Places in files are bytes.
+//! - An element is any [`bytemuck::Pod`] type. To derive that, depend on `bytemuck` yourself.
+//! - A driver's failure is an [`Error`] with an [`ErrorKind`]. The calls that panic instead, such
+//!   as `zeros` and `as_slice`, each have a `try_` form.
 
 mod addresses;
 mod backend;
@@ -10,7 +37,8 @@ mod event;
 mod graph;
 mod kernel;
 mod lock;
-#[cfg(doctest)]
+// The pages lie outside the package. Only in the workspace do its tests turn this feature on.
+#[cfg(all(doctest, feature = "unstable-testing"))]
 mod manual;
 mod memory;
 mod order;
@@ -33,6 +61,7 @@ pub mod safetensors;
 #[doc(hidden)]
 pub mod testing;
 
+pub use bytemuck;
 pub use memlane_core::{Error, Result};
 
 #[doc(inline)]

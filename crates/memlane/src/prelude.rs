@@ -1,4 +1,4 @@
-//! Everything at the crate's root but [`Error`](crate::Error) and [`Result`](crate::Result).
+//! Every type and trait at the crate's root but [`Error`](crate::Error) and [`Result`](crate::Result).
 
 pub use memlane_core::{
     ContextFlags, ErrorKind, HostAccess, KernelAccess, Location, MemConfig, MemFlags, MemLocation,

@@ -99,8 +99,17 @@ macro_rules! target {
             /// # Panics
             /// If `chunk_len` is 0.
             #[track_caller]
+            pub fn chunk_views(&self, chunk_len: usize) -> Vec<$crate::memory::View<'_, T>> {
+                self.view(..).chunk_views(chunk_len)
+            }
+
+            /// Like [`Self::chunk_views`], for streams to read or write.
+            ///
+            /// # Panics
+            /// If `chunk_len` is 0.
+            #[track_caller]
             pub fn chunk_views_mut(&mut self, chunk_len: usize) -> Vec<$crate::memory::ViewMut<'_, T>> {
-                self.view(..).chunk_views(chunk_len).into_iter().map($crate::memory::ViewMut::assume_unique).collect()
+                self.chunk_views(chunk_len).into_iter().map($crate::memory::ViewMut::assume_unique).collect()
             }
         }
     };
@@ -140,6 +149,22 @@ macro_rules! continuous {
             #[inline]
             fn deref_mut(&mut self) -> &mut [T] {
                 $crate::memory::Continuous::as_mut_slice(self)
+            }
+        }
+
+        /// Waits, and may panic, as [`as_slice`](crate::Continuous::as_slice) does.
+        impl<T: bytemuck::Pod> AsRef<[T]> for $name<$($life,)? T> {
+            #[track_caller]
+            fn as_ref(&self) -> &[T] {
+                self
+            }
+        }
+
+        /// Waits, and may panic, as [`as_mut_slice`](crate::Continuous::as_mut_slice) does.
+        impl<T: bytemuck::Pod> AsMut<[T]> for $name<$($life,)? T> {
+            #[track_caller]
+            fn as_mut(&mut self) -> &mut [T] {
+                self
             }
         }
     };

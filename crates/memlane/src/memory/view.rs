@@ -33,6 +33,7 @@ use super::{Source, Span};
 /// view.to_vec().unwrap();
 /// ```
 #[derive(Clone, Copy)]
+#[must_use = "a view does nothing until a stream is given it"]
 pub struct View<'a, T> {
     span: Span<'a>,
     len: usize,
@@ -62,6 +63,7 @@ pub struct View<'a, T> {
 /// let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
 /// ctx.stream().copy(&buffer.view(0..4), &mut buffer.view_mut(2..6)).unwrap();
 /// ```
+#[must_use = "a view does nothing until a stream is given it"]
 pub struct ViewMut<'a, T>(View<'a, T>);
 
 source!(View<'_, T>, |view| view.span, view.len);

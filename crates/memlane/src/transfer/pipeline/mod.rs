@@ -82,6 +82,9 @@ impl Pipeline {
     /// stream that it is given, and need not wait for it. It returns the chunk itself, or any other
     /// buffer, of any type and length.
     ///
+    /// The source, `work` and the sink share one error type. Where the compiler cannot infer it,
+    /// give the closure a return type, as in `|stream, chunk| -> memlane::Result<_> { .. }`.
+    ///
     /// # Errors
     /// The error of the earliest chunk that has one, from the source, `work`, the device or the
     /// sink. All chunks before it have then reached the sink, unless the device was lost.

@@ -35,6 +35,7 @@ type Take<'a, E> = dyn FnMut(&[u8]) -> Result<(), E> + Send + 'a;
 /// assert_eq!(all, b"netw");
 /// # Ok::<(), memlane::Error>(())
 /// ```
+#[must_use = "nothing is written until a pipeline runs"]
 pub struct ChunkSink<'a, T, E = Error> {
     destination: Destination<'a, E>,
     element: PhantomData<fn(T)>,

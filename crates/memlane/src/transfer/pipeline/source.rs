@@ -33,6 +33,7 @@ type Fill<'a, E> = Box<dyn FnMut(&mut [u8]) -> Result<usize, E> + Send + 'a>;
 /// assert_eq!(count, 1000);
 /// # Ok::<(), memlane::Error>(())
 /// ```
+#[must_use = "nothing is read until a pipeline runs"]
 pub struct ChunkSource<'a, T, E = Error> {
     origin: Origin<'a, E>,
     element: PhantomData<fn() -> T>,

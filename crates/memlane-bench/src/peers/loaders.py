@@ -33,14 +33,10 @@ def load_with_safetensors(path: str, device: int) -> Iterator[Tensors]:
 
 
 @contextlib.contextmanager
-def load_with_instanttensor(
-    backend: str | None, path: str, device: int
-) -> Iterator[Tensors]:
+def load_with_instanttensor(backend: str | None, path: str, device: int) -> Iterator[Tensors]:
     if backend is not None:
         os.environ["INSTANTTENSOR_BACKEND"] = backend
-    with sys.modules["instanttensor"].safe_open(
-        path, framework="pt", device=device
-    ) as file:
+    with sys.modules["instanttensor"].safe_open(path, framework="pt", device=device) as file:
         yield dict(file.tensors())
 
 
@@ -68,9 +64,7 @@ def check(tensors: Tensors, path: str) -> None:
         header = json.loads(file.read(length))
     if set(header) != set(tensors):
         raise ValueError("the tensors' names are not the file's")
-    content = torch.from_file(path, size=os.path.getsize(path), dtype=torch.uint8)[
-        8 + length :
-    ]
+    content = torch.from_file(path, size=os.path.getsize(path), dtype=torch.uint8)[8 + length :]
     for name, tensor in tensors.items():
         start, end = header[name]["data_offsets"]
         found = tensor.flatten().view(torch.uint8)
@@ -114,9 +108,7 @@ def main() -> None:
         name, _, action = line.strip().rpartition(" ")
         if name not in servers:
             servers[name], theirs = fork.Pipe()
-            fork.Process(
-                target=serve, args=(name, path, device, theirs), daemon=True
-            ).start()
+            fork.Process(target=serve, args=(name, path, device, theirs), daemon=True).start()
             theirs.close()
         try:
             servers[name].send(action == "check")

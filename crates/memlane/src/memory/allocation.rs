@@ -96,7 +96,7 @@ impl Allocation {
 
     /// The same, built where it will stay: moving it there is a good part of the cost.
     pub(super) fn shared_on_device(home: &Stream, bytes: usize) -> Result<Arc<Self>> {
-        let shared = Arc::<Self>::new_uninit();
+        let shared = super::handle::shell();
         let pool = &home.shared().memory;
         let found = if bytes > 0 { pool.allocate_at_hand(home.arena(), bytes) } else { None };
         let Some(Block { lease, place, mut pending, .. }) = found else {

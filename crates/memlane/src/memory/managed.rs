@@ -92,7 +92,7 @@ fn is_mirrored(driver: &Driver) -> bool {
 fn mirrored(stream: &Stream, bytes: usize) -> Result<Allocation> {
     let mut device = Allocation::on_device(stream, bytes)?;
     let host = PageLockedMemory::<u8>::try_zeros(stream, bytes)?;
-    device.mirror = Some(Box::new(Mirror::new(host.part.allocation)));
+    device.mirror = Some(Box::new(Mirror::new(Arc::clone(&host.part.allocation))));
     Ok(device)
 }
 

@@ -9,6 +9,7 @@ mod array;
 mod buffer;
 mod configured;
 mod growable;
+mod handle;
 mod host;
 mod linear;
 mod managed;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, MemoryType, Result};
 
 use super::Allocation;
+use super::handle::Handle;
 use crate::backend::{Place, Space};
 use crate::stream::Stream;
 
@@ -119,7 +120,7 @@ fn denied(who: &str, write: bool, limit: &str) -> Error {
 
 /// Elements of an allocation that one memory object owns. No two parts overlap.
 pub(crate) struct Part<T> {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) allocation: Handle,
     /// In bytes.
     pub(crate) offset: usize,
     pub(crate) len: usize,
@@ -135,7 +136,7 @@ impl<T> Part<T> {
 
     #[inline]
     pub(super) fn shared(allocation: Arc<Allocation>, len: usize) -> Self {
-        Self { allocation, offset: 0, len, element: PhantomData }
+        Self { allocation: Handle::new(allocation), offset: 0, len, element: PhantomData }
     }
 
     #[inline]
@@ -147,7 +148,7 @@ impl<T> Part<T> {
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let len = std::mem::replace(&mut self.len, at) - at;
         let offset = self.offset + at * size_of::<T>();
-        Self { allocation: Arc::clone(&self.allocation), offset, len, element: PhantomData }
+        Self { allocation: Handle::new(Arc::clone(&self.allocation)), offset, len, element: PhantomData }
     }
 
     pub(crate) fn cast<U>(self) -> Result<Part<U>> {

@@ -1,6 +1,10 @@
 //! CUDA graphs, built node by node. Capturing a stream would put limits on other threads' calls.
 //!
 //! The nodes form one chain, which keeps a stream's order and is the shape that launches fastest.
+//!
+//! Each graph runs on a stream of its own, joined to the caller's by events. Launching a graph on a
+//! stream while another thread enqueues there makes the driver (580) lose that other work's place
+//! in the order, so that events and waits no longer cover it.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -13,11 +17,11 @@ use memlane_core::driver::{
 
 use super::lower::Sink;
 use super::{Cuda, stream};
-use crate::backend::{GraphId, Graphs, Op, QueueId};
+use crate::backend::{Backend, GraphId, Graphs, Op, QueueId, Waiting};
 use crate::lock::Lock;
 
 /// What a [`GraphId`] points at. The driver lets only one thread at a time use a graph.
-type Instance = Lock<GraphExec>;
+type Instance = Lock<(GraphExec, QueueId)>;
 
 impl Graphs for Cuda {
     unsafe fn create_graph(&self, ops: &[Op<'_>]) -> Result<GraphId> {
@@ -29,24 +33,49 @@ impl Graphs for Cuda {
             ops.iter().try_for_each(|op| self.lower(op, &mut chain))?;
             driver.graph_instantiate(chain.graph)?
         };
-        Ok(GraphId(Box::into_raw(Box::new(Instance::new(exec))).expose_provenance()))
+        // SAFETY: the instance is new, and has never run.
+        let own = self
+            .create_queue()
+            .inspect_err(|_| drop(unsafe { driver.graph_exec_destroy(exec) }))?;
+        Ok(GraphId(Box::into_raw(Box::new(Instance::new((exec, own)))).expose_provenance()))
     }
 
     unsafe fn start_graph(&self, queue: QueueId, graph: GraphId) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: the handle is a leaked box of this type.
-        let exec = unsafe { &*ptr::with_exposed_provenance::<Instance>(graph.0) }.lock();
-        // SAFETY: both handles are live, and the caller vouches for all that the nodes touch.
-        unsafe { self.driver.graph_launch(*exec, stream(queue)) }
+        let instance = unsafe { &*ptr::with_exposed_provenance::<Instance>(graph.0) }.lock();
+        let (exec, own) = *instance;
+        // SAFETY: the handles are live, and the caller vouches for all that the nodes touch.
+        unsafe {
+            self.join(own, queue)?;
+            let launched = self.driver.graph_launch(exec, stream(own));
+            // If the caller's stream cannot wait for the run, then nothing else would.
+            launched.and(self.join(queue, own).inspect_err(|_| drop(self.synchronize_queue(own))))
+        }
     }
 
     unsafe fn destroy_graph(&self, graph: GraphId) -> Result<()> {
         // SAFETY: the handle is a leaked box of this type, and the caller is done with it.
-        let mut exec =
+        let mut instance =
             unsafe { Box::from_raw(ptr::with_exposed_provenance_mut::<Instance>(graph.0)) };
+        let (exec, own) = *instance.get_mut();
         let _current = self.enter()?;
-        // SAFETY: the box owned the live graph.
-        unsafe { self.driver.graph_exec_destroy(*exec.get_mut()) }
+        // SAFETY: the box owned both live handles.
+        unsafe { self.driver.graph_exec_destroy(exec).and(self.destroy_queue(own)) }
+    }
+}
+
+impl Cuda {
+    /// Holds the later work of `waiting` back until all that is on `awaited` now has finished.
+    ///
+    /// # Safety
+    /// Both streams are live.
+    unsafe fn join(&self, waiting: QueueId, awaited: QueueId) -> Result<()> {
+        // SAFETY: the caller's promise, and the event is ours until it is destroyed.
+        unsafe {
+            let event = self.record(awaited, Waiting::Scheduled)?;
+            self.wait_for_event(waiting, event).and(self.destroy_event(event, Waiting::Scheduled))
+        }
     }
 }
 

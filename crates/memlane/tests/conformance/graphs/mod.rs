@@ -15,6 +15,7 @@ tests![
     two_hundred_launches_run_in_order,
     a_replay_is_one_backend_call.on(&[Cuda, Cpu]),
     replays_are_ordered_with_other_streams,
+    replays_leave_other_threads_work_on_the_stream_in_order,
     a_replay_does_not_wait.gated(),
     a_replay_on_borrowed_memory_has_finished_when_it_returns,
     empty_graphs_memory_and_grids_do_nothing,
@@ -354,4 +355,31 @@ fn a_graphs_kernel_can_have_all_the_shared_memory(ctx: &Context) -> Outcome {
     model.reverse();
     assert_same(&values.to_vec()?, &model, "reversed through 60 KiB");
     Ok(())
+}
+
+fn replays_leave_other_threads_work_on_the_stream_in_order(ctx: &Context) -> Outcome {
+    let (kernels, stream, rounds) = (Kernels::load(ctx)?, ctx.stream(), scaled(500) as u32);
+    let replay = || -> Outcome {
+        let (source, mut target) = (DeviceBuffer::zeros(ctx, LEN), DeviceBuffer::zeros(ctx, LEN));
+        let mut builder = Graph::builder(ctx);
+        record_mix(&mut builder, &kernels, &source, &mut target, 1)?;
+        builder.copy(&source.view(..1), &mut target.view_mut(..1))?;
+        let graph = builder.build()?;
+        Ok((0..rounds).try_for_each(|_| stream.replay(&graph, (&source, &mut target)))?)
+    };
+    let copy = || -> Outcome {
+        let (mut buffer, mut seen) =
+            (DeviceBuffer::zeros(ctx, LEN), PageLockedMemory::zeros(ctx, LEN));
+        for round in 1..=rounds {
+            stream.upload(&[round; LEN], &mut buffer)?;
+            stream.copy(&buffer, &mut seen)?;
+            assert_same(&seen, &[round; LEN], format_args!("round {round}"));
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads =
+            [scope.spawn(replay), scope.spawn(copy), scope.spawn(replay), scope.spawn(copy)];
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
 }

@@ -60,6 +60,15 @@ impl Usage {
         cfg!(target_os = "linux")
     }
 
+    /// Keeps new threads to one heap, since the C library gives back only that one's free pages.
+    pub(crate) fn make_exact() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: this only changes where later allocations come from.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 1)
+        };
+    }
+
     pub(crate) fn now(device: &Device) -> Outcome<Self> {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         // SAFETY: this only hands free pages back to the system.

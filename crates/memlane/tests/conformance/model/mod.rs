@@ -122,6 +122,7 @@ fn removing_a_recycled_blocks_uses_is_caught(ctx: &Context) -> Outcome {
 
 /// Returns what the process held before and after `programs`.
 fn run_measured(device: &Device, programs: &[Program]) -> Outcome<[Usage; 2]> {
+    Usage::make_exact();
     // Drivers start threads and open files at their first use of a feature, and keep them.
     Program { threads: programs[0].threads, ..program(40) }.run(device)?;
     let before = Usage::now(device)?;

@@ -40,6 +40,7 @@ impl Stream {
 
     /// # Safety
     /// As for [`Self::launch`], and memory that is passed to be written is borrowed mutably.
+    #[inline]
     pub(crate) unsafe fn launch_passed(
         &self,
         kernel: &Kernel,

@@ -56,7 +56,9 @@ impl Drop for Handle {
         let mut allocation = unsafe { ManuallyDrop::take(&mut self.0) };
         // ThreadSanitizer does not see fences, so tests ask in the slow way as well.
         let asks_twice = cfg!(feature = "unstable-testing");
-        if !is_only_reference(&allocation) || (asks_twice && Arc::get_mut(&mut allocation).is_none()) {
+        if !is_only_reference(&allocation)
+            || (asks_twice && Arc::get_mut(&mut allocation).is_none())
+        {
             return;
         }
         let raw = Arc::into_raw(allocation).cast_mut();

@@ -87,7 +87,9 @@ impl Mirror {
         });
         let op = Op::Copy { source: source.place, target: target.place, bytes };
         // SAFETY: the two copies are apart and equally long, and `submit` orders and lists the uses.
-        submit(&stream.timeline(), &accesses, &mut |queue| unsafe { queue.enqueue(&op) })?;
+        submit(&stream.timeline(), accesses.into_iter(), &mut |queue| unsafe {
+            queue.enqueue(&op)
+        })?;
         stream.shared().count_moved(copy == DEVICE, copy == HOST, bytes);
         self.current.fetch_or(copy, Release);
         Ok(())

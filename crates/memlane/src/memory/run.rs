@@ -47,6 +47,30 @@ impl Stream {
     ) -> Result<()> {
         let driver = &self.shared().driver;
         driver.check()?;
+        let also = also.map(|tracker| Access { tracker, range: 0..1, write: false });
+        let is_plain = |Operand { span, .. }: &Operand<'_>| {
+            span.bytes > 0 && span.allocation.mirror.is_none() && !span.allocation.borrowed
+        };
+        if !(driver.capabilities.addresses && operands.iter().all(is_plain)) {
+            return self.run_with_rules(operands, also, work);
+        }
+        let accesses = operands.iter().map(|&Operand { span, write }| Access {
+            tracker: &span.allocation.tracker,
+            range: span.range(),
+            write,
+        });
+        submit(&self.timeline(), accesses.chain(also), work)
+    }
+
+    /// [`Self::run`] where a kind of memory, or the backend, adds to plain ordering.
+    #[inline(never)]
+    fn run_with_rules(
+        &self,
+        operands: &[Operand<'_>],
+        also: Option<Access<'_>>,
+        work: Work<'_>,
+    ) -> Result<()> {
+        let driver = &self.shared().driver;
         let mut accesses = SmallVec::<[Access<'_>; 8]>::new();
         let (mut borrowed, mut partial) = (false, false);
         for &Operand { span, write } in operands.iter().filter(|operand| operand.span.bytes > 0) {
@@ -67,7 +91,7 @@ impl Stream {
             }
             accesses.push(Access { tracker: &allocation.tracker, range, write });
         }
-        accesses.extend(also.map(|tracker| Access { tracker, range: 0..1, write: false }));
+        accesses.extend(also);
         if borrowed && !threads::may_wait() {
             let message =
                 "a CPU kernel may not start work on borrowed memory, since it cannot wait";
@@ -76,7 +100,7 @@ impl Stream {
 
         let timeline = self.timeline();
         let parts = partial.then(|| PARTS.lock());
-        let outcome = submit(&timeline, &accesses, work);
+        let outcome = submit(&timeline, accesses.iter().cloned(), work);
         drop(parts);
         if borrowed { outcome.and(timeline.synchronize()) } else { outcome }
     }

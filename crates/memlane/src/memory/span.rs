@@ -148,7 +148,12 @@ impl<T> Part<T> {
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let len = std::mem::replace(&mut self.len, at) - at;
         let offset = self.offset + at * size_of::<T>();
-        Self { allocation: Handle::new(Arc::clone(&self.allocation)), offset, len, element: PhantomData }
+        Self {
+            allocation: Handle::new(Arc::clone(&self.allocation)),
+            offset,
+            len,
+            element: PhantomData,
+        }
     }
 
     pub(crate) fn cast<U>(self) -> Result<Part<U>> {

@@ -23,15 +23,15 @@ pub(crate) struct Access<'a> {
 /// `work` enqueue, and stamps the accesses. They are stamped even if `work` fails, since part of it
 /// may be running.
 #[inline]
-pub(crate) fn submit(
+pub(crate) fn submit<'a>(
     timeline: &Arc<Timeline>,
-    accesses: &[Access<'_>],
+    accesses: impl Iterator<Item = Access<'a>> + Clone,
     work: Work<'_>,
 ) -> Result<()> {
     timeline.queue.check_not_captured()?;
-    for access in accesses {
+    for access in accesses.clone() {
         if !access.tracker.is_clear(timeline.id, access.write) {
-            wait_for_conflicts(timeline, access)?;
+            wait_for_conflicts(timeline, &access)?;
         }
     }
     let outcome = work(&timeline.queue);
@@ -42,6 +42,7 @@ pub(crate) fn submit(
     outcome
 }
 
+#[inline(never)]
 fn wait_for_conflicts(timeline: &Timeline, access: &Access<'_>) -> Result<()> {
     let conflicts = |earlier_writes: bool| {
         #[cfg(feature = "unstable-testing")]

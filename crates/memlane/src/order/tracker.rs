@@ -117,9 +117,14 @@ impl Tracker {
             used.stamp.count = used.stamp.count.max(count);
             return;
         }
-        let stamp = Stamp { timeline: Arc::clone(timeline), count };
         drop(uses);
-        self.edit(|uses| insert(uses, Use { stamp, range: range.clone(), write }));
+        self.add(timeline, count, range.clone(), write);
+    }
+
+    #[inline(never)]
+    fn add(&self, timeline: &Arc<Timeline>, count: u64, range: Range<usize>, write: bool) {
+        let stamp = Stamp { timeline: Arc::clone(timeline), count };
+        self.edit(|uses| insert(uses, Use { stamp, range, write }));
     }
 
     fn edit(&self, change: impl FnOnce(&mut Uses)) {

@@ -56,6 +56,7 @@ pub(crate) struct Workers {
     /// The most threads on one job, the caller's included.
     most: AtomicUsize,
     cores: usize,
+    last_asked: Lock<Option<Instant>>,
     process: Process,
 }
 
@@ -67,6 +68,7 @@ impl Workers {
             threads: Lock::default(),
             most: AtomicUsize::new(cores.min(DEFAULT_MOST)),
             cores,
+            last_asked: Lock::default(),
             process: Process::current(),
         }
     }
@@ -77,6 +79,13 @@ impl Workers {
 
     pub(crate) fn set_most(&self, threads: usize) {
         self.most.store(threads.clamp(1, self.cores), Relaxed);
+    }
+
+    /// Whether this was last asked so lately that helpers, once woken, would stay awake until the
+    /// next time.
+    pub(crate) fn is_asked_often(&self) -> bool {
+        let now = Instant::now();
+        self.last_asked.lock().replace(now).is_some_and(|last| now - last < WATCH)
     }
 
     /// Runs `own` here, while up to `threads - 1` helpers each run `shared`. None may come. `own` is

@@ -26,7 +26,8 @@ const ALL_SLOTS: usize = 48 << 20;
 const MOST_SLOTS: usize = 12;
 /// Below this, a short start and end count for more than few batches, so those are half the size.
 const LEAST_LONG: usize = 256 << 20;
-/// Below this, waking another thread takes longer than it saves.
+/// Below this, waking another thread takes longer than it saves. Half of it is enough in a run of
+/// transfers, which wakes the threads only once.
 const LEAST_SHARED: usize = 512 << 10;
 
 /// What the host does with a chunk, as far as that decides its size.
@@ -71,8 +72,9 @@ impl<'a> Plan<'a> {
             Grain::Coarse { .. } => HUGE_PAGE,
         };
         let chunk = (bytes / 32).next_power_of_two().clamp(LEAST_SLOT, largest_chunk);
-        let threads =
-            if bytes < LEAST_SHARED { 1 } else { shared.workers.most().min(bytes.div_ceil(chunk)) };
+        let is_shared =
+            bytes >= LEAST_SHARED || (bytes >= LEAST_SHARED / 2 && shared.workers.is_asked_often());
+        let threads = if is_shared { shared.workers.most().min(bytes.div_ceil(chunk)) } else { 1 };
         let largest = if bytes < LEAST_LONG { LARGEST_BATCH / 2 } else { LARGEST_BATCH };
         let batch =
             (bytes / BATCH_DIVISOR).next_power_of_two().clamp(LEAST_BATCH, largest).max(chunk);

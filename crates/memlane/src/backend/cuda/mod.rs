@@ -5,6 +5,7 @@
 
 mod array;
 mod built_in;
+mod direct_launch;
 mod discovery;
 mod events;
 mod foreign;
@@ -205,6 +206,10 @@ impl Backend for Cuda {
     }
 
     unsafe fn enqueue(&self, queue: QueueId, op: &Op<'_>) -> Result<()> {
+        // SAFETY: the stream is live, and the caller vouches for the op.
+        if unsafe { self.launch_directly(queue, op) } {
+            return Ok(());
+        }
         let _current = self.enter()?;
         let mut sink = StreamSink { driver: self.driver, stream: stream(queue) };
         // SAFETY: the stream is live, the context is current, and the caller vouches for the op.

@@ -67,7 +67,7 @@ fn document(package: &Value, library: &str) -> Result<PathBuf> {
     Ok(target.join(format!("doc/{library}.json")))
 }
 
-/// Drops `pub`, the library's own name, and the private modules in other crates' paths.
+/// Drops `pub`, the library's own name, and private modules.
 fn shorten(line: &str, library: &str) -> String {
     let in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
     let line = line.replacen("pub ", "", 1);
@@ -79,6 +79,7 @@ fn shorten(line: &str, library: &str) -> String {
         };
         let last = rest.rsplit("::").next().unwrap_or(rest);
         match root {
+            _ if rest.contains("::sealed::") => short.extend(["sealed::", last]),
             _ if root == library => short += rest,
             "core" | "alloc" | "std" => short += last,
             _ if root.starts_with(char::is_lowercase) => short.extend([root, "::", last]),
@@ -100,12 +101,11 @@ fn trait_impl(line: &str) -> Option<(&str, &str, &str)> {
     Some((generics, name.trim_start(), subject))
 }
 
-/// Joins neighbouring impls that differ only in their trait, and names the prelude's items without
-/// listing their members again.
+/// Joins neighbouring impls that differ only in their trait, and drops repeated lines.
 fn compact<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let mut seen = BTreeSet::new();
     let mut kept: Vec<String> = Vec::new();
-    for line in lines.filter(|line| !repeats_in_prelude(line) && seen.insert(*line)) {
+    for line in lines.filter(|line| seen.insert(*line)) {
         match (trait_impl(line), kept.last().and_then(|last| trait_impl(last))) {
             (Some((_, name, _)), _) if UNSTABLE_TRAITS.contains(&name.trim_start_matches('!')) => {}
             (Some((generics, name, subject)), Some((before, names, after)))
@@ -119,12 +119,6 @@ fn compact<'a>(lines: impl Iterator<Item = &'a str>) -> String {
         }
     }
     kept.join("\n") + "\n"
-}
-
-fn repeats_in_prelude(line: &str) -> bool {
-    line.split_once("prelude::").is_some_and(|(_, item)| {
-        item.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_').starts_with("::")
-    })
 }
 
 #[cfg(test)]

@@ -58,10 +58,10 @@ fn consumer(ctx: &Context, number: usize) -> Result<Stream> {
     }
 }
 
-fn data_type(name: &CStr) -> Result<DlpackType> {
+fn dtype(name: &CStr) -> Result<DlpackType> {
     use DlpackType::*;
     let known = [
-        Bool, I8, I16, I32, I64, U8, U16, U32, U64, F8E4m3fn, F8E5m2, F16, Bf16, F32, F64,
+        Bool, I8, I16, I32, I64, U8, U16, U32, U64, F8E4M3Fn, F8E5M2, F16, Bf16, F32, F64,
         Complex64, Complex128,
     ];
     let found = known.into_iter().find(|known| known.to_string() == name.to_string_lossy());
@@ -182,7 +182,7 @@ pub unsafe extern "C" fn peer_export(
     // SAFETY: the caller's promise, and the script hands the buffer over between uses.
     let export = || unsafe {
         let (name, shape) = (CStr::from_ptr(type_name), slice::from_raw_parts(shape, dimensions));
-        DlpackTensor::export(buffer.writable()?, data_type(name)?, shape, &consumer(ctx, stream)?)
+        DlpackTensor::export(buffer.writable()?, dtype(name)?, shape, &consumer(ctx, stream)?)
     };
     attempt(export).map_or(ptr::null_mut(), DlpackTensor::into_raw)
 }
@@ -193,7 +193,7 @@ pub unsafe extern "C" fn peer_import(ctx: &Context, managed: *mut c_void) -> Opt
     attempt(|| {
         // SAFETY: the caller's promise, and the script hands the buffer over between uses.
         let tensor = unsafe { DlpackTensor::from_raw(managed) }?;
-        let found = tensor.data_type();
+        let found = tensor.dtype();
         let description = CString::new(format!("{found} {:?}", tensor.shape())).unwrap_or_default();
         let memory = match tensor.is_read_only() {
             true => Bytes::ReadOnly(tensor.import_read_only(ctx, found)?),

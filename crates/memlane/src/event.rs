@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -39,6 +40,10 @@ pub struct Event {
     /// Taken before the fence was recorded.
     stamp: Stamp,
 }
+
+// No user code runs while the state behind an event is half changed.
+impl UnwindSafe for Event {}
+impl RefUnwindSafe for Event {}
 
 impl Event {
     /// Whether the work before the event has finished. This never waits.

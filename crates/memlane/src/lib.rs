@@ -20,8 +20,8 @@
 //! # Conventions
 //!
 //! - A parameter called `on` takes a `&Stream`, or a `&Context` to mean that context's own stream.
-//! - The source comes before the target. Any memory object or view is a [`Source`], and all but
-//!   [`View`] are [`Target`]s.
+//! - The source comes before the target. Any memory object or view is a [`Source`], and any that
+//!   may be written is a [`Target`].
 //! - Lengths and ranges count elements, unless their name says bytes. Places in files are bytes.
 //! - An element is any [`bytemuck::Pod`] type. To derive that, depend on `bytemuck` yourself.
 //! - A driver's failure is an [`Error`] with an [`ErrorKind`]. The calls that panic instead, such
@@ -61,8 +61,27 @@ pub mod safetensors;
 #[doc(hidden)]
 pub mod testing;
 
+#[doc(no_inline)]
 pub use bytemuck;
-pub use memlane_core::{Error, Result};
-
 #[doc(inline)]
-pub use prelude::*;
+pub use memlane_core::{
+    ContextFlags, Error, ErrorKind, HostAccess, KernelAccess, Location, MemConfig, MemFlags,
+    MemLocation, MemoryAdvise, MemoryCopyKind, MemoryType, RangeAdvice, Result,
+};
+
+pub use crate::backend::{BackendKind, Sampling};
+pub use crate::context::Context;
+pub use crate::device::Device;
+pub use crate::event::{Event, EventFuture};
+pub use crate::graph::{Graph, GraphBuilder, GraphOperands};
+pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
+pub use crate::memory::{
+    Array, ArrayElement, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory, Dimension,
+    GrowableBuffer, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Memory, PageLockedMemory,
+    RegisteredMemory, Source, Target, Texture, View, ViewMut,
+};
+pub use crate::stats::Stats;
+pub use crate::stream::Stream;
+pub use crate::transfer::{
+    ChunkSink, ChunkSource, FileLoader, FileRange, Pipeline, Pitch, Region, Transfer, TransferError,
+};

@@ -170,4 +170,5 @@ macro_rules! continuous {
     };
 }
 
-pub(super) use {continuous, source, target};
+pub(crate) use source;
+pub(super) use {continuous, target};

@@ -29,6 +29,7 @@ pub use buffer::DeviceBuffer;
 pub use configured::ConfiguredBuffer;
 pub(crate) use configured::has_flags;
 pub use growable::GrowableBuffer;
+pub(crate) use linear::source;
 pub use managed::DeviceMemory;
 pub use page_locked::PageLockedMemory;
 pub use registered::RegisteredMemory;

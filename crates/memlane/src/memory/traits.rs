@@ -85,7 +85,8 @@ pub trait Source<T: Pod>: Memory + sealed::Spanned + sealed::Holds<T> + Send + S
     }
 }
 
-/// Memory that a stream can write: every [`Source`] but [`View`](crate::View).
+/// Memory that a stream can write: every [`Source`] but [`View`](crate::View) and
+/// [`ReadOnlyBuffer`](crate::interop::ReadOnlyBuffer).
 ///
 /// ```compile_fail,E0277
 /// use memlane::prelude::*;

@@ -54,12 +54,12 @@ impl DlpackTensor {
     #[doc(alias = "to_dlpack")]
     pub unsafe fn export<T: Pod>(
         memory: &mut impl Target<T>,
-        data_type: DlpackType,
+        dtype: DlpackType,
         shape: &[usize],
         consumer: &impl AsRef<Stream>,
     ) -> Result<Self> {
         let (consumer, span) = (consumer.as_ref(), memory.span());
-        let layout = layout_of(span, data_type, shape)?;
+        let layout = layout_of(span, dtype, shape)?;
         check_loan(consumer, span.write())?;
         let (device, address) = locate(span)?;
         consumer.run(&[span.write()], None, &mut |_| Ok(()))?;
@@ -73,7 +73,7 @@ impl DlpackTensor {
             data: ptr::with_exposed_provenance_mut(address),
             device,
             dimensions: lens.len() as i32,
-            element: data_type.element(),
+            element: dtype.element(),
             shape: lens.as_ptr(),
             strides: strides.as_ptr(),
             // Some consumers ignore it.
@@ -93,17 +93,17 @@ impl DlpackTensor {
     }
 }
 
-fn layout_of(span: Span<'_>, data_type: DlpackType, shape: &[usize]) -> Result<Layout> {
+fn layout_of(span: Span<'_>, dtype: DlpackType, shape: &[usize]) -> Result<Layout> {
     if shape.len() > MOST_DIMENSIONS {
         let count = shape.len();
         return Err(invalid(format!(
             "a tensor has at most {MOST_DIMENSIONS} dimensions, not {count}"
         )));
     }
-    let layout = Layout::new(data_type, shape.to_vec())?;
+    let layout = Layout::new(dtype, shape.to_vec())?;
     if layout.bytes != span.bytes {
         let message = format!(
-            "a tensor of {data_type} with the shape {shape:?} has {} bytes, but the memory has {}",
+            "a tensor of {dtype} with the shape {shape:?} has {} bytes, but the memory has {}",
             layout.bytes, span.bytes,
         );
         return Err(Error::new(ErrorKind::LengthMismatch, message));

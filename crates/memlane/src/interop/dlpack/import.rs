@@ -1,7 +1,7 @@
 //! Another library's tensor as a buffer, which calls the deleter once our work on it is done.
 
 use std::ops::RangeBounds;
-use std::{fmt, ptr};
+use std::ptr;
 
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
@@ -9,7 +9,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::{DlpackTensor, DlpackType, abi};
 use crate::backend::{BackendKind, unsupported};
 use crate::interop::{invalid, wrap_memory};
-use crate::memory::{DeviceBuffer, View};
+use crate::memory::{DeviceBuffer, View, source};
 use crate::stream::Stream;
 
 impl DlpackTensor {
@@ -47,7 +47,7 @@ impl DlpackTensor {
     }
 
     fn into_buffer<T: Pod>(self, stream: &Stream, expected: DlpackType) -> Result<DeviceBuffer<T>> {
-        let (ours, theirs, found) = (&stream.shared().device, self.device, self.data_type());
+        let (ours, theirs, found) = (&stream.shared().device, self.device, self.dtype());
         let reachable = match (ours.backend(), theirs.kind) {
             (BackendKind::OpenCl, _) => return Err(unsupported(BackendKind::OpenCl, "DLPack")),
             (BackendKind::Cuda, abi::CUDA) => usize::try_from(theirs.index) == Ok(ours.index()),
@@ -73,7 +73,8 @@ impl DlpackTensor {
     }
 }
 
-/// Another library's memory that may only be read, by way of its [views](Self::view).
+/// Another library's memory that may only be read. It is a [`Source`](crate::Source), but no
+/// [`Target`](crate::Target).
 ///
 /// ```
 /// # use memlane::{interop::*, prelude::*};
@@ -82,6 +83,10 @@ impl DlpackTensor {
 /// # let tensor = unsafe { DlpackTensor::export(&mut theirs, DlpackType::I32, &[3], &ctx) }?;
 /// let weights = tensor.import_read_only::<i32>(&ctx, DlpackType::I32)?;
 /// assert_eq!(weights.view(1..).to_vec()?, [2, 3]);
+///
+/// let mut copy = DeviceBuffer::zeros(&ctx, weights.len());
+/// ctx.stream().copy(&weights, &mut copy)?;
+/// assert_eq!(copy.to_vec()?, weights.to_vec()?);
 /// # Ok::<(), memlane::Error>(())
 /// ```
 ///
@@ -93,17 +98,9 @@ impl DlpackTensor {
 /// ```
 pub struct ReadOnlyBuffer<T>(DeviceBuffer<T>);
 
+source!(ReadOnlyBuffer<T>, |buffer| buffer.0.part.span(), buffer.0.len());
+
 impl<T: Pod> ReadOnlyBuffer<T> {
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Borrows the elements in `range`, for a stream to read.
     ///
     /// # Panics
@@ -112,10 +109,12 @@ impl<T: Pod> ReadOnlyBuffer<T> {
     pub fn view(&self, range: impl RangeBounds<usize>) -> View<'_, T> {
         self.0.view(range)
     }
-}
 
-impl<T: Pod> fmt::Debug for ReadOnlyBuffer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ReadOnlyBuffer").field(&self.0).finish()
+    /// Copies the elements to the host, as [`DeviceBuffer::to_vec`] does.
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.0.to_vec()
     }
 }

@@ -11,33 +11,28 @@ pub(super) const MOST_DIMENSIONS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Layout {
-    pub(super) data_type: DlpackType,
+    pub(super) dtype: DlpackType,
     pub(super) shape: Vec<usize>,
     pub(super) bytes: usize,
 }
 
 impl Layout {
-    pub(super) fn new(data_type: DlpackType, shape: Vec<usize>) -> Result<Self> {
+    pub(super) fn new(dtype: DlpackType, shape: Vec<usize>) -> Result<Self> {
         // Empty axes are left out, so that no stride of an empty tensor overflows either.
-        let span =
-            shape.iter().try_fold(data_type.size(), |bytes, &len| bytes.checked_mul(len.max(1)));
+        let span = shape.iter().try_fold(dtype.size(), |bytes, &len| bytes.checked_mul(len.max(1)));
         let Some(span) = span.filter(|&span| isize::try_from(span).is_ok()) else {
-            let message = format!("a tensor of {data_type} with the shape {shape:?} is too large");
+            let message = format!("a tensor of {dtype} with the shape {shape:?} is too large");
             return Err(Error::new(ErrorKind::SizeOverflow, message));
         };
-        Ok(Self { data_type, bytes: if shape.contains(&0) { 0 } else { span }, shape })
+        Ok(Self { dtype, bytes: if shape.contains(&0) { 0 } else { span }, shape })
     }
 
     /// Checks a producer's description. No strides mean dense ones.
-    pub(super) fn parse(
-        data_type: DlpackType,
-        shape: &[i64],
-        strides: Option<&[i64]>,
-    ) -> Result<Self> {
+    pub(super) fn parse(dtype: DlpackType, shape: &[i64], strides: Option<&[i64]>) -> Result<Self> {
         let Ok(lens) = shape.iter().map(|&len| usize::try_from(len)).collect() else {
             return Err(Error::new(ErrorKind::InvalidData, format!("{shape:?} is no shape")));
         };
-        let layout = Self::new(data_type, lens)?;
+        let layout = Self::new(dtype, lens)?;
         let dense = layout.strides();
         // The stride of an axis with one element is never used, and producers put anything there.
         let differs =

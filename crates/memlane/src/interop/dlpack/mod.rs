@@ -137,8 +137,8 @@ impl DlpackTensor {
     }
 
     /// The type of the elements.
-    pub fn data_type(&self) -> DlpackType {
-        self.layout.data_type
+    pub fn dtype(&self) -> DlpackType {
+        self.layout.dtype
     }
 
     /// Whether the producer forbids writing, so that only [`Self::import_read_only`] takes it.
@@ -150,7 +150,7 @@ impl DlpackTensor {
 impl fmt::Debug for DlpackTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DlpackTensor")
-            .field("data_type", &self.data_type())
+            .field("dtype", &self.dtype())
             .field("shape", &self.shape())
             .field("device", &format_args!("{}", self.device))
             .field("read_only", &self.read_only)

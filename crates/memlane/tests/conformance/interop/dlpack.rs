@@ -33,7 +33,7 @@ fn a_tensor_follows_our_work_and_either_side_may_drop_first(ctx: &Context) -> Ou
         let raw = export(&mut buffer.view_mut(2..), &[2, 3], theirs.stream())?.into_raw();
         // SAFETY: the tensor was exported for this stream, and nobody else holds it.
         let tensor = unsafe { DlpackTensor::from_raw(raw) }?;
-        assert_eq!((tensor.shape(), tensor.data_type()), (&[2, 3][..], DlpackType::U32));
+        assert_eq!((tensor.shape(), tensor.dtype()), (&[2, 3][..], DlpackType::U32));
         let mut imported = tensor.import::<u32>(&theirs, DlpackType::U32)?;
         assert_eq!(imported.to_vec()?, [5; 6]);
         theirs.stream().fill(&mut imported.view_mut(1..), 6)?;

@@ -69,11 +69,14 @@ impl Device {
     /// # Errors
     /// Fails if a driver is installed but does not work.
     pub fn all() -> Result<Vec<Self>> {
-        let mut all = Vec::new();
+        let (mut all, mut last) = (Vec::new(), Vec::new());
         for backend in BackendKind::ALL {
-            all.extend(backend.devices_if_any()?);
+            for device in backend.devices_if_any()? {
+                let preferred = device.is_gpu() || device.backend() == BackendKind::Cpu;
+                if preferred { &mut all } else { &mut last }.push(device);
+            }
         }
-        all.sort_by_key(|device| !device.is_gpu() && device.backend() != BackendKind::Cpu);
+        all.append(&mut last);
         Ok(all)
     }
 

@@ -43,7 +43,7 @@ fn found() -> Result<&'static Found> {
 }
 
 fn search() -> Result<Vec<(Device, DeviceInfo)>> {
-    let mut all = Vec::new();
+    let (mut all, mut others) = (Vec::new(), Vec::new());
     for platform in Platform::all()? {
         for device in platform.devices()? {
             let info = DeviceInfo {
@@ -53,14 +53,14 @@ fn search() -> Result<Vec<(Device, DeviceInfo)>> {
                 total_memory: device.total_memory()?,
                 is_gpu: device.is_gpu()?,
             };
-            all.push((device, info));
+            if info.is_gpu { &mut all } else { &mut others }.push((device, info));
         }
     }
+    all.append(&mut others);
     if all.is_empty() {
         let message = "the OpenCL library finds no device; install the driver for one";
         return Err(Error::new(ErrorKind::NoDevice, message));
     }
-    all.sort_by_key(|(_, info)| !info.is_gpu);
     for (index, (_, info)) in all.iter_mut().enumerate() {
         info.index = index;
     }

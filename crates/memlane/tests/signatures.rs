@@ -142,6 +142,7 @@ fn each_kind_has_its_traits_and_its_memory_type() -> Outcome {
         memory[..].memory_type()
     }
 
+    have_their_traits::<i32>();
     let (ctx, mut data) = (cpu()?, vec![0_i32; 12]);
     let mut buffer = DeviceBuffer::<i32>::zeros(&ctx, 12);
     assert_eq!(data.memory_type(), MemoryType::Host);
@@ -174,8 +175,6 @@ const fn have_their_traits<T: Pod>() {
     value::<(MemLocation, MemFlags, MemConfig, KernelAccess, HostAccess)>();
     error::<memlane::Error>();
 }
-
-const _: () = have_their_traits::<u8>();
 
 #[test]
 fn an_error_has_a_kind_and_is_the_cores_error() -> Outcome {

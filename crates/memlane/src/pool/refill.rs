@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use memlane_core::{Error, ErrorKind, Result};
 
@@ -21,8 +22,9 @@ const MOST_PARKED: usize = 256 << 20;
 const KEPT_FROM_OTHERS: usize = 32 << 20;
 /// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
 const SLACK: usize = 48 << 20;
-/// A request gives up after this many tries, however busy other threads keep the pool.
-const MOST_ATTEMPTS: usize = 64;
+/// While other threads keep moving slabs, a request gives up only after this many tries, and this
+/// long. Threads that allocate and trim in a loop can win dozens of times in a row.
+const PATIENCE: (usize, Duration) = (64, Duration::from_secs(2));
 
 impl Pool {
     /// Finds a block of `size` for a request of `asked` bytes, by ever more costly means.
@@ -80,8 +82,8 @@ impl Pool {
         bytes: usize,
         attempt: &mut dyn FnMut() -> Result<Option<R>>,
     ) -> Result<R> {
-        let ledger = &self.ledger;
-        for _ in 0..MOST_ATTEMPTS {
+        let (ledger, start) = (&self.ledger, Instant::now());
+        for _ in (0..).take_while(|&tries| tries < PATIENCE.0 || start.elapsed() < PATIENCE.1) {
             let moves = ledger.transits.moves();
             if let Some(found) = attempt()? {
                 return Ok(found);

@@ -19,7 +19,7 @@ tests![
     an_impossible_grid_is_an_error_and_no_worse.on(&[Cuda, OpenCl]),
     a_block_may_have_more_than_48_kib_of_shared_memory.on(&[Cuda]),
     an_unknown_kernel_is_named.on(&[Cuda, OpenCl]),
-    bad_source_gives_the_compilers_log.on(&[OpenCl]),
+    bad_source_gives_the_compilers_log.when(has_a_compiler),
     a_bad_image_is_an_error.on(&[Cuda]),
     code_for_another_backend_is_unsupported,
 ];
@@ -232,8 +232,18 @@ fn an_unknown_kernel_is_named(ctx: &Context) -> Outcome {
     Ok(())
 }
 
+fn has_a_compiler(device: &Device) -> bool {
+    match device.backend() {
+        Cuda => memlane_core::nvrtc::Compiler::load().is_ok(),
+        backend => backend == OpenCl,
+    }
+}
+
 fn bad_source_gives_the_compilers_log(ctx: &Context) -> Outcome {
-    let source = "kernel void put(global int *target) { *target = WANTED; }";
+    let source = match ctx.device().backend() {
+        Cuda => r#"extern "C" __global__ void put(int *target) { *target = WANTED; }"#,
+        _ => "kernel void put(global int *target) { *target = WANTED; }",
+    };
     assert_refused(Module::compile(ctx, source, &[]), ErrorKind::Compile, &["WANTED"]);
     let put = Module::compile(ctx, source, &["-DWANTED=42"])?.kernel("put")?;
     let mut target = DeviceBuffer::<i32>::zeros(ctx, 1);

@@ -106,7 +106,7 @@ impl Workers {
         });
         let recruit = |helpers: usize| {
             self.hall.edit(|board| board.offers.push_back((Arc::clone(&job), helpers)));
-            self.hall.posted.notify_one();
+            (0..helpers.div_ceil(2 * FAN_OUT)).for_each(|_| self.hall.posted.notify_one());
         };
         recruit(helpers);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| own(&recruit)));
@@ -179,7 +179,7 @@ impl Hall {
         let more: usize = board.offers.iter().map(|(_, wanted)| wanted).sum();
         self.offered.store(board.offers.len(), Relaxed);
         drop(board);
-        // Helpers wake each other, as a tree, so the caller pays for one wake-up only.
+        // Helpers wake each other, as a tree, so the caller pays for few wake-ups.
         (0..more.min(FAN_OUT)).for_each(|_| self.posted.notify_one());
         Some(job)
     }

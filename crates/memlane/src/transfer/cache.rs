@@ -1,18 +1,66 @@
-//! Host copies that take care of where their bytes are cached.
+//! Host copies into and out of slots, which take care of where their bytes are cached.
 //!
-//! They are in assembly, since unoptimised intrinsics would make a debug build's transfers crawl.
+//! The device reads and writes a slot at less than half the link's speed while its lines are in the
+//! cores' own caches. In a long transfer later chunks push them out in time. Elsewhere these do.
+//!
+//! The loops are in assembly, since unoptimised intrinsics would make a debug build's transfers crawl.
 
+use std::ops::Range;
 use std::ptr;
 
 const LINE: usize = 64;
 /// Four pages are read side by side, which keeps four of the core's prefetchers busy.
 const BLOCK: usize = 4 * 4096;
+/// From this size on a download is written past the cache, as the driver's own are.
+const LEAST_STREAMED: usize = 32 << 10;
+/// Below this, taking care of a slot's lines costs more than it saves.
+const LEAST_TENDED: usize = 1 << 20;
+/// The bytes at each end of an upload that the device reads before anything has pushed them out.
+const EDGE: usize = 16 << 20;
+/// A download longer than this reuses a slot only once its lines have been pushed out.
+const MOST_DRAINED: usize = 128 << 20;
+/// With no more threads than this, it is they that bound the rate, and not the device.
+const FEW_THREADS: usize = 4;
+
+/// Copies the chunk at `range` of an upload into its part of a slot.
+pub(super) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], threads: usize) {
+    let (bytes, is_edge) = (source.len(), range.start < EDGE || source.len() - range.start <= EDGE);
+    let chunk = &source[range][..slot.len()];
+    if bytes < LEAST_TENDED {
+        slot.copy_from_slice(chunk);
+    } else if bytes <= EDGE || threads <= FEW_THREADS {
+        // SAFETY: the slot is borrowed mutably, and the chunk is cut to its length.
+        unsafe { copy_streaming(chunk, slot.as_mut_ptr()) };
+    } else {
+        slot.copy_from_slice(chunk);
+        if is_edge {
+            demote(slot);
+        }
+    }
+}
+
+/// Copies one chunk of a download of `bytes` out of its slot.
+///
+/// # Safety
+/// `target` is valid for writing `slot.len()` bytes, and nothing else uses them.
+pub(super) unsafe fn empty_slot(slot: &[u8], target: *mut u8, bytes: usize, threads: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if bytes < LEAST_STREAMED {
+            ptr::copy_nonoverlapping(slot.as_ptr(), target, slot.len());
+        } else if (LEAST_TENDED..=MOST_DRAINED).contains(&bytes) && threads > FEW_THREADS {
+            drain(slot, target);
+        } else {
+            copy_streaming(slot, target);
+        }
+    }
+}
 
 /// Copies with stores that pass the cache, which spares reading the target first.
 ///
 /// # Safety
 /// `target` is valid for writing `source.len()` bytes, and nothing else uses them.
-pub(super) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
+unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
     let head = target.align_offset(LINE).min(source.len());
     let tail = head + (source.len() - head) / LINE * LINE;
     let from = source.as_ptr();
@@ -24,12 +72,11 @@ pub(super) unsafe fn copy_streaming(source: &[u8], target: *mut u8) {
     }
 }
 
-/// Like [`copy_streaming`], and pushes the source out of this core's own cache, where the device
-/// would have to fetch each line from before it could write there again.
+/// Like [`copy_streaming`], and [`demote`]s the source.
 ///
 /// # Safety
 /// As for [`copy_streaming`].
-pub(super) unsafe fn drain(source: &[u8], target: *mut u8) {
+unsafe fn drain(source: &[u8], target: *mut u8) {
     let head = target.align_offset(LINE).min(source.len());
     let parts = std::iter::once(&source[..head]).chain(source[head..].chunks(BLOCK));
     parts.fold(0, |at, part| {
@@ -40,7 +87,7 @@ pub(super) unsafe fn drain(source: &[u8], target: *mut u8) {
     });
 }
 
-/// A hint, which a processor that lacks it takes as no operation.
+/// Moves lines from this core's own cache to the shared one. A processor that cannot does nothing.
 fn demote(bytes: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if !bytes.is_empty() {
@@ -121,6 +168,23 @@ unsafe fn stream_lines(source: *const u8, target: *mut u8, bytes: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_chunk_passes_through_a_slot_whatever_the_size_and_the_threads() {
+        let source: Vec<u8> = (1..=251).cycle().take(3 * EDGE).collect();
+        for (bytes, threads) in [1000, LEAST_TENDED, source.len()]
+            .into_iter()
+            .flat_map(|bytes| [(bytes, 1), (bytes, 16)])
+        {
+            for start in [1, bytes / 2 - 1, bytes - 499] {
+                let (mut slot, mut target) = ([0; 499], [0; 499]);
+                fill_slot(&source[..bytes], start..start + 499, &mut slot, threads);
+                // SAFETY: the target is as long as the slot.
+                unsafe { empty_slot(&slot, target.as_mut_ptr(), bytes, threads) };
+                assert!(target == source[start..start + 499], "{bytes} bytes, {threads} threads");
+            }
+        }
+    }
 
     #[test]
     fn a_streaming_copy_writes_exactly_its_range_at_any_alignment() {

@@ -1,7 +1,7 @@
 //! How a staged transfer is cut up: into batches for the link, and those into chunks for threads.
 //!
-//! The link idles for about 4 µs between two copies, so batches are large. They start and end small,
-//! so that the link and the host start together and end together. The slots are few enough to stay
+//! The link idles for about 4 µs between two copies, so batches are large. They start small, so
+//! that the link and the host start together, and a download's also end small. The slots are few enough to stay
 //! in a server's last-level cache, where a core reads and writes them faster than in memory.
 
 #![forbid(unsafe_code)]
@@ -100,13 +100,13 @@ impl<'a> Plan<'a> {
     }
 
     /// The size of the batch that follows the first `done` bytes: a whole number of chunks.
-    pub(super) fn batch_after(&self, done: usize) -> usize {
-        let nearest_end = done.min(self.bytes.saturating_sub(done));
+    pub(super) fn batch_after(&self, done: usize, upload: bool) -> usize {
+        let nearest_end = if upload { done } else { done.min(self.bytes.saturating_sub(done)) };
         (nearest_end / 2).clamp(self.least_batch, self.largest_batch) / self.chunk * self.chunk
     }
 
     /// Cuts the bytes into chunks and batches.
-    pub(super) fn cut(&self, grain: Grain) -> Cuts {
+    pub(super) fn cut(&self, grain: Grain, upload: bool) -> Cuts {
         let skew = match grain {
             Grain::Coarse { address } if self.bytes > 4 * self.chunk => {
                 address % self.chunk / PAGE * PAGE
@@ -117,7 +117,7 @@ impl<'a> Plan<'a> {
         let mut next = 0;
         while next < chunks {
             starts.push(next);
-            next += self.batch_after(next * self.chunk) / self.chunk;
+            next += self.batch_after(next * self.chunk, upload) / self.chunk;
         }
         starts.push(chunks);
         Cuts { bytes: self.bytes, chunk: self.chunk, skew, starts }
@@ -169,7 +169,7 @@ mod tests {
                     Grain::Coarse { address: HUGE_PAGE - 1 },
                 ] {
                     let plan = Plan::new(ctx.stream(), bytes, grain);
-                    let (cuts, mut end) = (plan.cut(grain), 0);
+                    let (cuts, mut end) = (plan.cut(grain, bytes % 2 == 1), 0);
                     for (batch, chunks) in cuts.starts.windows(2).enumerate() {
                         assert_eq!(cuts.batch(batch).start, end);
                         for chunk in (chunks[0]..chunks[1]).map(|chunk| cuts.chunk(chunk)) {

@@ -1,6 +1,6 @@
 //! Transfers between memory objects and plain slices.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::ptr;
 
 use bytemuck::Pod;
@@ -17,12 +17,6 @@ use crate::memory::{
 use crate::os;
 use crate::size::Bytes;
 use crate::stream::Stream;
-
-/// From this size on a download is written past the cache, as the driver's own are.
-const LEAST_STREAMED: usize = 32 << 10;
-/// The device reads and writes a slot slowly while its lines are in the cores' own caches. Transfers
-/// of these sizes keep them out. In a larger one, later chunks push them out in time.
-const KEPT_OUT_OF_CORES: RangeInclusive<usize> = 1 << 20..=128 << 20;
 
 impl Stream {
     /// Copies a slice into memory. It returns once the slice has been read; later work on the
@@ -62,14 +56,9 @@ impl Stream {
     /// # Safety
     /// The target is borrowed mutably.
     pub(crate) unsafe fn upload_bytes(&self, source: &[u8], target: Span<'_>) -> Result<()> {
-        let streamed = KEPT_OUT_OF_CORES.contains(&source.len());
+        let threads = self.shared().workers.most();
         let produce = |range: Range<usize>, piece: &mut [u8]| {
-            if streamed {
-                // SAFETY: the piece is borrowed mutably, and the source is cut to its length.
-                unsafe { cache::copy_streaming(&source[range][..piece.len()], piece.as_mut_ptr()) };
-            } else {
-                piece.copy_from_slice(&source[range]);
-            }
+            cache::fill_slot(source, range, piece, threads);
             Ok(())
         };
         // SAFETY: the caller's promise.
@@ -89,18 +78,15 @@ impl Stream {
     /// As for [`Self::download_bytes`].
     unsafe fn download_to(&self, source: Span<'_>, address: usize, fresh: bool) -> Result<()> {
         let grain = if fresh { Grain::Coarse { address } } else { Grain::Fine };
-        // With few threads it is they that bound the rate, not the device.
-        let drained = KEPT_OUT_OF_CORES.contains(&source.bytes) && self.shared().workers.most() > 4;
+        let threads = self.shared().workers.most();
         let consume = |range: Range<usize>, piece: &[u8]| {
             let target = ptr::with_exposed_provenance_mut::<u8>(address + range.start);
             // SAFETY: the caller's promise, and each piece has its own part of the target.
             unsafe {
-                if fresh || source.bytes < LEAST_STREAMED {
+                if fresh {
                     ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len());
-                } else if drained {
-                    cache::drain(piece, target);
                 } else {
-                    cache::copy_streaming(piece, target);
+                    cache::empty_slot(piece, target, source.bytes, threads);
                 }
             }
             Ok(())

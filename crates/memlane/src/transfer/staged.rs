@@ -92,7 +92,7 @@ impl Stream {
         let plan = Plan::new(self, bytes, grain);
         engine::run(
             self,
-            &Staged { stream: self, device, cuts: plan.cut(grain), host, copy },
+            &Staged { stream: self, device, cuts: plan.cut(grain, device.write), host, copy },
             &plan,
             &mut || {},
         )

@@ -150,7 +150,7 @@ impl FileLoader<'_> {
             offset: range.offset,
             bytes: range.target.bytes,
         });
-        let layout = Layout::new(extents, plan.chunk, &|done| plan.batch_after(done));
+        let layout = Layout::new(extents, plan.chunk, &|done| plan.batch_after(done, true));
         engine::run(stream, &Load { stream, files, wanted, layout, progress }, &plan, &mut || {
             (self.progress)(progress.done.load(Relaxed), Some(progress.total));
         })?;

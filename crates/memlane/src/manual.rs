@@ -29,3 +29,6 @@ mod migrating {}
 
 #[doc = include_str!("../../../docs/safety.md")]
 mod safety {}
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}

@@ -162,6 +162,8 @@ impl Drop for Allocation {
             Backing::PinnedPool(lease) => {
                 shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, &mut pending)
             }
+            // Its work ended within each call, and a leak would outlast the memory itself.
+            Backing::Owned(owner) if self.borrowed => threads::clean_up(Box::new(|| drop(owner))),
             Backing::Owned(owner) => threads::clean_up(Box::new(move || match pending.wait() {
                 Ok(()) => drop(owner),
                 Err(_) => mem::forget(owner),

@@ -15,6 +15,7 @@ tests![
     a_stream_whose_thread_cannot_start_is_an_error.on(&[Cpu]),
     pinned_memory_is_still_had_when_registering_is_refused,
     a_refused_registration_leaves_the_memory_plain,
+    a_failed_wait_leaves_no_borrowed_memory_registered,
     a_panic_in_a_progress_report_reaches_the_caller_and_leaks_nothing,
     a_panic_in_a_batchs_iterator_moves_nothing,
     a_kernel_whose_captures_panic_as_they_drop_ends_no_thread.on(&[Cpu]).unclean(),
@@ -130,6 +131,17 @@ fn pinned_memory_is_still_had_when_registering_is_refused(ctx: &Context) -> Outc
     drop(pinned);
     ctx.trim()?;
     assert_eq!(ctx.stats().pinned_bytes, 0);
+    Ok(())
+}
+
+fn a_failed_wait_leaves_no_borrowed_memory_registered(ctx: &Context) -> Outcome {
+    let (source, mut values) = (DeviceBuffer::from_slice(ctx, &[5_u8; 100])?, vec![0; 100]);
+    let mut lent = RegisteredMemory::try_new(ctx, &mut values)?;
+    testing::fail(ctx, Some(Call::SynchronizeQueue), 0, u64::MAX);
+    assert_refused(ctx.stream().copy(&source, &mut lent), ErrorKind::Driver, &["injected"]);
+    drop(lent);
+    testing::clear_fault(ctx);
+    assert_eq!(RegisteredMemory::try_new(ctx, &mut values)?[..], [5; 100]);
     Ok(())
 }
 

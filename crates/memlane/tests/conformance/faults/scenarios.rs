@@ -81,8 +81,12 @@ fn managed_and_mirrored_memory(ctx: &Context) -> Result<()> {
 fn host_memory(ctx: &Context) -> Result<()> {
     there_and_back(ctx, [Kind::PageLocked, Kind::Registered])?;
     let source = twice!(DeviceBuffer::from_slice(ctx, &[5_u8; 100]));
-    let mut values = vec![0; 100];
-    let copied = RegisteredMemory::try_new(ctx, &mut values)
+    let mut values = &mut vec![0; 100][..];
+    if ctx.device().backend() == Cuda {
+        // If unpinning is made to fail, the driver would refuse these addresses to a later test.
+        values = values.to_vec().leak();
+    }
+    let copied = RegisteredMemory::try_new(ctx, values)
         .and_then(|mut lent| ctx.stream().copy(&source, &mut lent));
     // Whether or not the copy failed, it may not write once the loan has ended.
     assert!(copied.is_err() || values == [5; 100]);

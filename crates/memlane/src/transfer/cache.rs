@@ -8,6 +8,8 @@
 use std::ops::Range;
 use std::ptr;
 
+use super::plan::FEW_THREADS;
+
 const LINE: usize = 64;
 /// Four pages are read side by side, which keeps four of the core's prefetchers busy.
 const BLOCK: usize = 4 * 4096;
@@ -19,8 +21,6 @@ const LEAST_TENDED: usize = 1 << 20;
 const EDGE: usize = 16 << 20;
 /// A download longer than this reuses a slot only once its lines have been pushed out.
 const MOST_DRAINED: usize = 128 << 20;
-/// With no more threads than this, it is they that bound the rate, and not the device.
-const FEW_THREADS: usize = 4;
 
 /// Copies the chunk at `range` of an upload into its part of a slot.
 pub(super) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], threads: usize) {

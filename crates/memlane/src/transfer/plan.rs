@@ -24,6 +24,8 @@ const BATCH_DIVISOR: usize = 8;
 /// A transfer's slots add up to this, more than the cores' own caches hold, if that is not too many.
 const ALL_SLOTS: usize = 48 << 20;
 const MOST_SLOTS: usize = 12;
+/// With no more threads than this, it is they that bound the rate, and not the device.
+pub(super) const FEW_THREADS: usize = 4;
 /// Below this, a short start and end count for more than few batches, so those are half the size.
 const LEAST_LONG: usize = 256 << 20;
 /// Below this, waking another thread takes longer than it saves. Half of it is enough in a run of
@@ -75,11 +77,16 @@ impl<'a> Plan<'a> {
         let is_shared =
             bytes >= LEAST_SHARED || (bytes >= LEAST_SHARED / 2 && shared.workers.is_asked_often());
         let threads = if is_shared { shared.workers.most().min(bytes.div_ceil(chunk)) } else { 1 };
-        let largest = if bytes < LEAST_LONG { LARGEST_BATCH / 2 } else { LARGEST_BATCH };
+        // A few threads cannot fill the link, and copy fastest through slots that stay cached.
+        let (largest, all_slots) = match (threads, bytes) {
+            (..=FEW_THREADS, _) => (LARGEST_BATCH / 8, ALL_SLOTS / 8),
+            (_, ..LEAST_LONG) => (LARGEST_BATCH / 2, ALL_SLOTS),
+            _ => (LARGEST_BATCH, ALL_SLOTS),
+        };
         let batch =
             (bytes / BATCH_DIVISOR).next_power_of_two().clamp(LEAST_BATCH, largest).max(chunk);
         // Enough for every thread to have a chunk, and its next.
-        let slots = (ALL_SLOTS / batch).min(MOST_SLOTS).max((2 * threads * chunk).div_ceil(batch));
+        let slots = (all_slots / batch).min(MOST_SLOTS).max((2 * threads * chunk).div_ceil(batch));
         let share = shared
             .slots
             .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));

@@ -91,10 +91,10 @@ impl Stream {
             (source.span(), D::span(target))
         };
         let pairs: Vec<Pair<'_>> = pairs.into_iter().map(spans).collect();
-        runs::check(table, sources / block_len, targets / block_len)?;
+        let longest = runs::check(table, sources / block_len, targets / block_len)?;
         // SAFETY: every run lies inside every pair, no target block is in two, and the targets are
         // borrowed mutably. The product saturates only if there are no runs or no pairs.
-        unsafe { self.copy_runs(&pairs, table, block_len.saturating_mul(size_of::<T>())) }
+        unsafe { self.copy_runs(&pairs, table, longest, block_len.saturating_mul(size_of::<T>())) }
     }
 
     /// # Safety
@@ -104,6 +104,7 @@ impl Stream {
         &self,
         pairs: &[Pair<'_>],
         table: &[(usize, usize)],
+        longest: usize,
         block: usize,
     ) -> Result<()> {
         let shared = self.shared();
@@ -122,7 +123,8 @@ impl Stream {
             && runs(table).take(FEW + 1).count() * pairs.len() > FEW
             && pairs.iter().all(|&(source, target)| is_linear(source) && is_linear(target));
         let least_long = if has_tables { LEAST_FOR_ENGINES.div_ceil(block) } else { 1 };
-        let long: Vec<Run> = runs(table).filter(|run| run.blocks >= least_long).collect();
+        let maybe_long = if longest < least_long { &[] } else { table };
+        let long: Vec<Run> = runs(maybe_long).filter(|run| run.blocks >= least_long).collect();
         let short_blocks = table.len() - long.iter().map(|run| run.blocks).sum::<usize>();
         let most_entries =
             (short_blocks * block.div_ceil(TableEntry::MAX_BYTES)).saturating_mul(pairs.len());

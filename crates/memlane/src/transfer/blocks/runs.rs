@@ -12,9 +12,10 @@ pub(super) struct Run {
     pub(super) blocks: usize,
 }
 
-/// Checks a table, where the sides hold `sources` and `targets` whole blocks.
-pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<()> {
-    let mut highest = 0;
+/// Checks a table, where the sides hold `sources` and `targets` whole blocks. Returns the blocks in
+/// its longest run.
+pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<usize> {
+    let (mut highest, mut longest, mut run, mut next) = (0, 0, 0, (0, 0));
     for (entry, &(source, target)) in table.iter().enumerate() {
         if source >= sources || target >= targets {
             let (side, block, blocks) = if source >= sources {
@@ -26,11 +27,13 @@ pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) ->
                 "entry {entry} names {side} block {block}, but the {side} has {blocks} whole blocks"
             )));
         }
-        highest = highest.max(target);
+        run = if (source, target) == next { run + 1 } else { 1 };
+        (highest, longest, next) =
+            (highest.max(target), longest.max(run), (source + 1, target + 1));
     }
     match repeated_target(table, highest) {
         Some(block) => Err(invalid(format!("target block {block} is named more than once"))),
-        None => Ok(()),
+        None => Ok(longest),
     }
 }
 
@@ -69,6 +72,12 @@ mod tests {
         let run = |source, target, blocks| Run { source, target, blocks };
         let merged: Vec<Run> = runs(&[(0, 4), (1, 5), (2, 7), (2, 8), (3, 9)]).collect();
         assert_eq!(merged, [run(0, 4, 2), run(2, 7, 1), run(2, 8, 2)]);
+    }
+
+    #[test]
+    fn a_check_finds_the_longest_run() {
+        assert_eq!(check(&[(0, 0), (5, 1), (6, 2), (7, 3), (0, 4)], 8, 5).unwrap(), 3);
+        assert_eq!(check(&[], 0, 0).unwrap(), 0);
     }
 
     #[test]

@@ -12,12 +12,17 @@ use crate::pool::Slot;
 use crate::stream::Stream;
 use crate::transfer::plan::LEAST_SLOT;
 
-/// The entries of one table, which fits in the smallest slot.
-const MOST_ENTRIES: usize = LEAST_SLOT / size_of::<TableEntry>();
+/// The entries of a long job's first table, which gets the device going while the rest are written.
+const FIRST_ENTRIES: usize = 768;
+/// The entries of any later table. The link idles between two.
+const MOST_ENTRIES: usize = 8192;
 
 /// Entries that have yet to be submitted, and the memory that they name.
 pub(super) struct Table<'a> {
     stream: &'a Stream,
+    /// How many entries are still expected, beyond those submitted.
+    expected: usize,
+    /// Of the present slot, or 0 before the first.
     capacity: usize,
     slot: Option<Slot<'a>>,
     /// The slot's entries, of which `count` are written.
@@ -29,10 +34,10 @@ pub(super) struct Table<'a> {
 impl<'a> Table<'a> {
     /// `expected` only decides how large a slot is taken.
     pub(super) fn new(stream: &'a Stream, expected: usize) -> Self {
-        let capacity = expected.clamp(1, MOST_ENTRIES);
         Self {
             stream,
-            capacity,
+            expected,
+            capacity: 0,
             slot: None,
             entries: ptr::null_mut(),
             count: 0,
@@ -84,8 +89,17 @@ impl<'a> Table<'a> {
     unsafe fn renew(&mut self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.flush() }?;
-        let bytes = self.capacity * size_of::<TableEntry>();
-        let mut slot = self.stream.shared().slots.take(&self.stream.timeline(), bytes)?;
+        self.expected = self.expected.saturating_sub(self.capacity);
+        let is_first_of_many = self.capacity == 0 && self.expected > 2 * FIRST_ENTRIES;
+        let entries =
+            if is_first_of_many { FIRST_ENTRIES } else { self.expected.clamp(1, MOST_ENTRIES) };
+        let (slots, timeline) = (&self.stream.shared().slots, self.stream.timeline());
+        let bytes = entries * size_of::<TableEntry>();
+        let mut slot = match slots.try_take(&timeline, bytes)? {
+            Some(slot) => slot,
+            None => slots.take(&timeline, bytes.min(LEAST_SLOT))?,
+        };
+        self.capacity = entries.min(slot.bytes()?.len() / size_of::<TableEntry>());
         self.entries = slot.bytes()?.as_mut_ptr().cast();
         self.slot = Some(slot);
         Ok(())

@@ -2,13 +2,13 @@
 
 #![forbid(unsafe_code)]
 
-const LONGEST_TEXT: usize = 64;
+const MAX_TEXT: usize = 64;
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
 /// Reads `512MiB`, `512 mib`, `0.5GiB`, `2GB` or a plain count of bytes.
 pub(crate) fn parse(text: &str) -> Result<usize, String> {
-    if text.len() > LONGEST_TEXT {
-        return Err(format!("a size has at most {LONGEST_TEXT} characters"));
+    if text.len() > MAX_TEXT {
+        return Err(format!("a size has at most {MAX_TEXT} characters"));
     }
     let too_large = || format!("a size is at most {} bytes", usize::MAX);
     match parse_size::parse_size(text.trim()) {
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn what_is_no_size_is_refused() {
-        let long = "0".repeat(LONGEST_TEXT + 1);
+        let long = "0".repeat(MAX_TEXT + 1);
         for text in ["", "MiB", "-1", "1,5GiB", "12 parsecs", "1.2.3", "16EiB", "1e999", &long] {
             assert!(parse(text).is_err(), "{text:?}");
         }

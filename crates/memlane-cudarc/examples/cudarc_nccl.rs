@@ -17,7 +17,7 @@ use cudarc::nccl::result::NcclError;
 use cudarc::nccl::{Comm, Id};
 use memlane::prelude::*;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
     let rank = setting(&["RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"])?.unwrap_or(0);
@@ -86,7 +86,9 @@ fn share_id(rank: usize, ranks: usize) -> Result<Id> {
     let start = Instant::now();
     let mut root = loop {
         match TcpStream::connect(place) {
-            Err(_) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(100)),
+            Err(_) if start.elapsed() < RENDEZVOUS_TIMEOUT => {
+                thread::sleep(Duration::from_millis(100))
+            }
             outcome => break outcome.with_context(|| format!("reaching rank 0 at {place:?}"))?,
         }
     };

@@ -107,3 +107,25 @@ pub unsafe fn lend_unordered<Kind, L: Lendable<Kind>, R>(
         })
     }
 }
+
+/// The two examples of [`lend`] that must not compile, each with only its offending part changed.
+/// They show that those fail for the reason given.
+///
+/// ```no_run
+/// # use memlane::prelude::*;
+/// # let stream = cudarc::driver::CudaContext::new(0).unwrap().default_stream();
+/// # let ctx = Context::new().unwrap();
+/// let buffer = DeviceBuffer::<f32>::zeros(&ctx, 8);
+/// let view = memlane_cudarc::lend(&stream, &buffer, |view| view.len());
+/// ```
+///
+/// ```no_run
+/// # use memlane::prelude::*;
+/// # let stream = cudarc::driver::CudaContext::new(0).unwrap().default_stream();
+/// # let ctx = Context::new().unwrap();
+/// let mut buffer = DeviceBuffer::<f32>::zeros(&ctx, 8);
+/// # let mut other = DeviceBuffer::<f32>::zeros(&ctx, 8);
+/// memlane_cudarc::lend(&stream, &buffer, |_| ctx.stream().fill(&mut other, 1.0));
+/// ```
+#[cfg(doctest)]
+mod twins {}

@@ -17,7 +17,7 @@ use crate::cards::stream_for;
 use crate::error::from_cudarc;
 
 /// A file that reports no more than this is read to its end, since such sizes are often untrue.
-const MOST_UNTRUSTED: u64 = 64 << 10;
+const MAX_UNTRUSTED: u64 = 64 << 10;
 
 /// Copies a slice to the device. It returns once `source` has been read.
 ///
@@ -82,7 +82,7 @@ pub fn from_file(stream: &Arc<CudaStream>, path: impl AsRef<Path>) -> Result<Cud
     let path = path.as_ref();
     let cannot_read = |cause| Error::io(format!("cannot read {path:?}"), cause);
     let about = fs::metadata(path).map_err(cannot_read)?;
-    if !about.is_file() || about.len() <= MOST_UNTRUSTED {
+    if !about.is_file() || about.len() <= MAX_UNTRUSTED {
         return from_slice(stream, &fs::read(path).map_err(cannot_read)?);
     }
     // SAFETY: the slice is returned only once every byte has been written.

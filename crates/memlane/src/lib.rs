@@ -27,30 +27,60 @@
 //! - A driver's failure is an [`Error`] with an [`ErrorKind`]. The calls that panic instead, such
 //!   as `zeros` and `as_slice`, each have a `try_` form.
 
-mod addresses;
+// How the inside fits together
+//
+// `docs/architecture.md` lists the layers, which use only those below them, and defines the words
+// (block, page, slab, slot, batch, chunk, span). This is the contract that they keep together.
+//
+// A device runs work later, and on several queues at once. Rust's borrows end when a call returns,
+// so they cannot protect memory that the device is still using. memlane closes that gap with one
+// rule: *every allocation lists the unfinished work on it, and whoever comes next waits for that*.
+//
+// 1. All work starts in `order::submit`. It makes the queue wait for the conflicting uses that other
+//    queues have listed, enqueues, and lists the new use. Host access waits for the same list. The
+//    list is in the allocation, and not in a guard or a future, because `mem::forget` may skip any
+//    destructor: forgetting a value can then leak memory, but never free it early.
+// 2. Borrows still decide who may *start* work. A read needs a `Span`, which a shared borrow gives,
+//    and a write needs a `SpanMut`, which only a mutable borrow gives. So two conflicting uses are
+//    never being submitted at the same moment, and a use is always listed before the next one looks.
+//    That is why submitting takes no lock.
+// 3. Dropped memory takes its list along. The pool hands it to the block's next owner, and gives
+//    memory back to the driver only once the list is empty. If that cannot be shown, as after a
+//    device error, the memory is leaked: a leak is safe, and a use after free is not.
+// 4. Memory that the caller merely lends (a slice, a borrowed registration) has no list that could
+//    outlive the borrow, so the device has finished with it before the call returns.
+// 5. Backends trust their callers. Checks, ordering, pooling and staging are written once, above
+//    them, and so behave alike on all three; `backend` states what each side may assume. Every call
+//    passes through one `Gate`, which is the single place to refuse calls in a forked child, to keep
+//    the first fatal error, and to let tests inject faults.
+// 6. A stalled stream delays no other. No lock is held while waiting for the device, or while user
+//    code runs (a waker, a closure, the drop of an owner), since either can take for ever.
+
+// First, so that all the others have its macro for documentation.
+#[macro_use]
+mod diagnostics;
+
 mod backend;
-mod brief_lock;
-mod bytes;
+#[cfg(feature = "safetensors")]
+mod checkpoint;
+#[cfg(doctest)]
+mod compile_fail;
 mod context;
-mod device;
-mod event;
+
+mod dtype;
+mod file;
 mod graph;
 mod kernel;
-mod lock;
 // The pages lie outside the package. Only in the workspace do its tests turn this feature on.
 #[cfg(all(doctest, feature = "unstable-testing"))]
 mod manual;
 mod memory;
 mod order;
 mod os;
+mod pipeline;
 mod pool;
-#[cfg(doctest)]
-mod refused;
-mod size;
-mod stats;
-mod stream;
-mod threads;
-mod trace;
+mod staging;
+mod sync;
 mod transfer;
 
 pub mod interop;
@@ -70,9 +100,8 @@ pub use memlane_core::{
 };
 
 pub use crate::backend::{BackendKind, Sampling};
-pub use crate::context::Context;
-pub use crate::device::Device;
-pub use crate::event::{Event, EventFuture};
+pub use crate::context::{Context, Device, Event, EventFuture, Stats, Stream};
+pub use crate::file::{FileLoader, FileRange};
 pub use crate::graph::{Graph, GraphBuilder, GraphOperands};
 pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
 pub use crate::memory::{
@@ -80,8 +109,5 @@ pub use crate::memory::{
     GrowableBuffer, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Memory, PageLockedMemory,
     RegisteredMemory, Source, Target, Texture, View, ViewMut,
 };
-pub use crate::stats::Stats;
-pub use crate::stream::Stream;
-pub use crate::transfer::{
-    ChunkSink, ChunkSource, FileLoader, FileRange, Pipeline, Pitch, Region, Transfer, TransferError,
-};
+pub use crate::pipeline::{ChunkSink, ChunkSource, Pipeline};
+pub use crate::transfer::{Pitch, Region, Transfer, TransferError};

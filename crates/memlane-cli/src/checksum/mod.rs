@@ -8,7 +8,7 @@ use crate::sample;
 
 const PRIME: u64 = 65521;
 /// Enough to fill the largest card, and far fewer blocks than would overflow the 32-bit sums.
-const MOST_THREADS: usize = 1 << 19;
+const MAX_THREADS: usize = 1 << 19;
 const BYTES_PER_THREAD: usize = 256;
 
 /// What Adler-32 needs to know about a run of bytes. Each field is kept modulo the prime.
@@ -71,7 +71,7 @@ impl Checksum {
     pub(crate) fn of(&self, buffers: &[&DeviceBuffer<u8>]) -> Result<Vec<Sums>> {
         let mut sums = DeviceBuffer::<u32>::try_zeros(&self.ctx, 2 * buffers.len())?;
         for (&data, slot) in buffers.iter().zip(0_u64..).filter(|(data, _)| !data.is_empty()) {
-            let grid = Grid::linear(data.len().div_ceil(BYTES_PER_THREAD).min(MOST_THREADS));
+            let grid = Grid::linear(data.len().div_ceil(BYTES_PER_THREAD).min(MAX_THREADS));
             let arguments = (data, data.len() as u64, &mut sums, slot);
             // SAFETY: the kernel reads `len` bytes of `data`, and writes the pair at `slot`.
             unsafe { self.ctx.stream().launch(&self.kernel, grid, arguments) }?;

@@ -15,7 +15,7 @@ use crate::{sample, size, terminal};
 const SAMPLE_BYTES: usize = 256 << 20;
 /// A file that claims no more is read once, as a pipe is. Those in /proc and /sys claim nothing or
 /// one page whatever they hold, and change between two readings.
-const MOST_UNTRUSTED: u64 = 64 << 10;
+const MAX_UNTRUSTED: u64 = 64 << 10;
 
 pub(super) enum Input<'a> {
     /// The sample, or all that came out of a pipe.
@@ -39,7 +39,7 @@ impl<'a> Input<'a> {
         if !raw && (found.is_dir() || found.is_file() && is_named_as_checkpoint(path)) {
             return Ok(Self::Checkpoint(path));
         }
-        if found.is_file() && found.len() > MOST_UNTRUSTED {
+        if found.is_file() && found.len() > MAX_UNTRUSTED {
             return Ok(Self::File(path, found.len()));
         }
         drain(File::open(path).map_err(unreadable)?, &name, room).map(Self::Held)

@@ -5,7 +5,7 @@ use std::fmt;
 use memlane_sys::runtime::cudaMemcpyKind;
 use num_enum::{IntoPrimitive, TryFromPrimitive};
 
-/// Which side of the link a copy reads, and which it writes.
+/// Which of host and device a copy reads, and which it writes.
 ///
 /// ```
 /// use memlane_core::MemoryCopyKind;

@@ -10,7 +10,7 @@ use std::fmt;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::Pitched;
+use super::{Pitched, boxes};
 
 /// An array's axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,27 +100,26 @@ impl ArrayLayout {
 
     /// The element at `offset`.
     fn origin(&self, offset: usize) -> [usize; 3] {
-        let (index, [width, height, _]) = (offset / self.element_bytes(), self.extent);
-        [index % width, index / width % height, index / width / height]
+        boxes::corner(self.extent, offset / self.element_bytes())
     }
 
-    /// The largest box that starts at `offset`, is one range, and has at most `bytes`.
+    /// The extent of the largest box with which the `bytes` from `offset` on begin.
     fn largest_box(&self, offset: usize, bytes: usize) -> [usize; 3] {
-        let ([x, y, _], [width, height, _]) = (self.origin(offset), self.extent);
-        let left = bytes / self.element_bytes();
-        if x > 0 || left < width {
-            [left.min(width - x), 1, 1]
-        } else if y > 0 || left < width * height {
-            [width, (left / width).min(height - y), 1]
-        } else {
-            [width, height, left / (width * height)]
-        }
+        let element = self.element_bytes();
+        boxes::first_box(self.extent, offset / element, bytes / element).1
     }
+}
+
+/// An array's shape, and how a kernel samples it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TextureDesc {
+    pub(crate) layout: ArrayLayout,
+    pub(crate) sampling: Sampling,
 }
 
 /// How a kernel samples an [`Array`](crate::Array).
 ///
-/// At first a sample is the nearest element, coordinates count elements, and a sample outside the
+/// By default a sample is the nearest element, coordinates count elements, and a sample outside the
 /// array is the edge. Element `i` covers the coordinates from `i` to `i + 1`.
 ///
 /// ```

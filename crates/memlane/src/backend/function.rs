@@ -4,13 +4,13 @@ use std::any::TypeId;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ArrayKind, ArrayLayout, Place, Sampling};
+use super::{ArrayKind, Place, TextureDesc};
 
 /// Device code to load.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Code<'a> {
     /// PTX, with or without a closing NUL, a cubin or a fatbin. It may be any bytes at all.
-    Image(&'a [u8]),
+    Binary(&'a [u8]),
     /// CUDA C or OpenCL C, and options for its compiler.
     Source { text: &'a str, options: &'a [&'a str] },
 }
@@ -62,21 +62,69 @@ pub(crate) enum ParamKind {
     Texture(ArrayKind),
 }
 
-/// One argument of a launch.
+/// One argument of a launch, with its type erased. It is used only through its two aliases.
+///
+/// `Memory` is what the layer at hand knows memory by: a borrowed span in a launch, an index in a
+/// graph, and an [`Extent`] in a backend.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Argument<'a> {
-    Value(&'a [u8]),
-    /// With no bytes, `start` is no real place and the kernel gets a null pointer.
-    Buffer {
-        start: Place,
-        bytes: usize,
-    },
+pub(crate) enum Erased<Bytes, Memory, Desc> {
+    Value(Bytes),
+    Buffer(Memory),
     /// A whole array, which is not empty.
-    Texture {
-        array: Place,
-        layout: ArrayLayout,
-        sampling: Sampling,
-    },
+    Texture(Memory, Desc),
+}
+
+pub(crate) type Argument<'a, Memory = Extent> = Erased<&'a [u8], Memory, &'a TextureDesc>;
+/// An argument that is kept for a later launch.
+pub(crate) type OwnedArgument<Memory = Extent> = Erased<Box<[u8]>, Memory, TextureDesc>;
+
+/// A buffer argument. With no bytes, `start` is no real place and the kernel gets a null pointer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub(crate) start: Place,
+    pub(crate) bytes: usize,
+}
+
+impl<Bytes, Memory, Desc> Erased<Bytes, Memory, Desc> {
+    #[inline]
+    pub(crate) fn memory(&self) -> Option<&Memory> {
+        match self {
+            Self::Value(_) => None,
+            Self::Buffer(memory) | Self::Texture(memory, _) => Some(memory),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn map_memory<New>(
+        self,
+        map: impl FnOnce(Memory) -> New,
+    ) -> Erased<Bytes, New, Desc> {
+        match self {
+            Self::Value(bytes) => Erased::Value(bytes),
+            Self::Buffer(memory) => Erased::Buffer(map(memory)),
+            Self::Texture(memory, desc) => Erased::Texture(map(memory), desc),
+        }
+    }
+}
+
+impl<Memory> Argument<'_, Memory> {
+    pub(crate) fn into_owned(self) -> OwnedArgument<Memory> {
+        match self {
+            Self::Value(bytes) => Erased::Value(bytes.into()),
+            Self::Buffer(memory) => Erased::Buffer(memory),
+            Self::Texture(memory, desc) => Erased::Texture(memory, *desc),
+        }
+    }
+}
+
+impl<Memory: Clone> OwnedArgument<Memory> {
+    pub(crate) fn borrowed(&self) -> Argument<'_, Memory> {
+        match self {
+            Self::Value(bytes) => Erased::Value(bytes),
+            Self::Buffer(memory) => Erased::Buffer(memory.clone()),
+            Self::Texture(memory, desc) => Erased::Texture(memory.clone(), desc),
+        }
+    }
 }
 
 /// The shape of a launch. No count is 0.

@@ -4,30 +4,30 @@ use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::{Backend, Call, Driver, EventId, Op, QueueId, Waiting};
+use super::{Backend, Call, EventId, Gate, Op, QueueId, Waiting};
 
 /// A queue of work.
 #[derive(Debug)]
 pub(crate) struct Queue {
-    pub(crate) driver: Arc<Driver>,
+    pub(crate) gate: Arc<Gate>,
     id: QueueId,
     owned: bool,
 }
 
 impl Queue {
-    pub(crate) fn new(driver: &Arc<Driver>) -> Result<Self> {
-        let id = driver.call(Call::Create, |backend| backend.create_queue())?;
+    pub(crate) fn new(gate: &Arc<Gate>) -> Result<Self> {
+        let id = gate.call(Call::Create, |backend| backend.create_queue())?;
         #[cfg(feature = "unstable-testing")]
-        driver.hooks.open_queues.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        Ok(Self { id, driver: Arc::clone(driver), owned: true })
+        gate.hooks.open_queues.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        Ok(Self { id, gate: Arc::clone(gate), owned: true })
     }
 
     /// Uses someone else's queue, and never destroys it.
     ///
     /// # Safety
     /// `id` is an in-order queue of this device whenever a method is called.
-    pub(crate) unsafe fn borrowed(driver: &Arc<Driver>, id: QueueId) -> Self {
-        Self { driver: Arc::clone(driver), id, owned: false }
+    pub(crate) unsafe fn borrowed(gate: &Arc<Gate>, id: QueueId) -> Self {
+        Self { gate: Arc::clone(gate), id, owned: false }
     }
 
     pub(crate) fn id(&self) -> QueueId {
@@ -43,7 +43,7 @@ impl Queue {
     pub(crate) fn check_not_captured(&self) -> Result<()> {
         // SAFETY: the queue is alive.
         let ask = |backend: &dyn Backend| unsafe { backend.is_captured(self.id) };
-        if self.owned || !self.driver.call(Call::Query, ask)? {
+        if self.owned || !self.gate.call(Call::Query, ask)? {
             return Ok(());
         }
         let message = "the stream is being captured, so its work cannot be ordered; \
@@ -57,31 +57,30 @@ impl Queue {
     #[inline]
     pub(crate) unsafe fn enqueue(&self, op: &Op<'_>) -> Result<()> {
         // SAFETY: the queue is alive, and the caller vouches for the op.
-        self.driver.call(Call::Enqueue, |backend| unsafe { backend.enqueue(self.id, op) })
+        self.gate.call(Call::Enqueue, |backend| unsafe { backend.enqueue(self.id, op) })
     }
 
     pub(crate) fn record(&self, waiting: Waiting) -> Result<Fence> {
         // SAFETY: the queue is alive.
-        let id = self
-            .driver
-            .call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
-        Ok(Fence { driver: Arc::clone(&self.driver), id, waiting })
+        let id =
+            self.gate.call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
+        Ok(Fence { gate: Arc::clone(&self.gate), id, waiting })
     }
 
     /// Holds later work back until `fence` is passed. A fence of another domain is waited for here.
     pub(crate) fn wait_for(&self, fence: &Fence) -> Result<()> {
-        if fence.driver.capabilities.domain != self.driver.capabilities.domain {
+        if fence.gate.capabilities.domain != self.gate.capabilities.domain {
             return fence.synchronize();
         }
         // SAFETY: both handles are alive, and of one domain.
-        self.driver.call(Call::WaitForEvent, |backend| unsafe {
+        self.gate.call(Call::WaitForEvent, |backend| unsafe {
             backend.wait_for_event(self.id, fence.id)
         })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the queue is alive.
-        self.driver
+        self.gate
             .call(Call::SynchronizeQueue, |backend| unsafe { backend.synchronize_queue(self.id) })
     }
 }
@@ -90,11 +89,10 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if self.owned {
             #[cfg(feature = "unstable-testing")]
-            self.driver.hooks.open_queues.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+            self.gate.hooks.open_queues.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
             // SAFETY: the queue is ours, and this is its last use. A failure leaks the handle.
-            let _ = self
-                .driver
-                .call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });
+            let _ =
+                self.gate.call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });
         }
     }
 }
@@ -102,7 +100,7 @@ impl Drop for Queue {
 /// A recorded event.
 #[derive(Debug)]
 pub(crate) struct Fence {
-    driver: Arc<Driver>,
+    gate: Arc<Gate>,
     id: EventId,
     waiting: Waiting,
 }
@@ -110,12 +108,12 @@ pub(crate) struct Fence {
 impl Fence {
     pub(crate) fn is_passed(&self) -> Result<bool> {
         // SAFETY: the event is alive.
-        self.driver.call(Call::Poll, |backend| unsafe { backend.is_complete(self.id) })
+        self.gate.call(Call::Poll, |backend| unsafe { backend.is_complete(self.id) })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is alive.
-        self.driver
+        self.gate
             .call(Call::SynchronizeEvent, |backend| unsafe { backend.synchronize_event(self.id) })
     }
 }
@@ -124,7 +122,7 @@ impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and this is its last use. A failure leaks the handle.
         let _ = self
-            .driver
+            .gate
             .call(Call::Release, |backend| unsafe { backend.destroy_event(self.id, self.waiting) });
     }
 }

@@ -1,56 +1,65 @@
-//! The one trait that CUDA, OpenCL and the CPU implement.
+//! The boundary between memlane and the drivers: one trait, which CUDA, OpenCL and the CPU implement.
 //!
-//! Backends are thin and unchecked. Validation, ordering, pooling and staging are written once,
-//! above them, so a backend may assume all of this:
+//! Backends are thin and check nothing. Validation, ordering, pooling and staging are written once,
+//! above them, so that all three behave alike and tests on the CPU cover what a card will run. The
+//! implementations are private to this module. The layers above see only [`Backend`], its
+//! [extensions](ext) and its [`Capabilities`], and reach them through a [`Gate`].
 //!
-//! - Every handle that it is given came from it, or from a backend of the same
-//!   [`domain`](Capabilities::domain), and is still alive.
-//! - Every range is in bounds and not empty, and a copy's two ranges do not overlap.
-//! - Memory is freed only once all work on it has finished.
+//! # What a backend may assume
 //!
-//! In return it keeps these rules:
+//! - Every handle that it is given is alive, and came from it or from a backend of the same
+//!   [`domain`](Capabilities::domain). Drivers do not check handles, and a stale one is undefined.
+//! - Every range is in bounds and not empty, and a copy's two ranges do not overlap. Drivers disagree
+//!   about empty ranges, and some refuse them, so they are dealt with above.
+//! - Memory is freed only once all work on it has finished. Some driver calls wait by themselves, but
+//!   unmapping does not, so nothing may rely on it.
+//!
+//! # What a backend promises
 //!
 //! - Any method may be called from any thread, at the same time as any other.
-//! - A queue runs its work in order. Only the `synchronize_*` methods wait for the device, and they
-//!   return, with or without an error, only when that work can no longer touch memory.
-//! - A failure is an error value. One that ends the device's useful life is `DeviceLost`.
-//!
-//! The layers above reach a backend only through [`Driver`].
+//! - A queue runs its work in order.
+//! - The `synchronize_*` methods return, with or without an error, only when the awaited work can no
+//!   longer touch memory. Their caller may free that memory next, whatever the result.
+//! - A failure is an error value, never a panic. One that ends the device's useful life is
+//!   `DeviceLost`, which the gate then repeats for every later call.
 
 mod array;
-pub(crate) mod cpu;
-pub(crate) mod cuda;
-mod driver;
+mod boxes;
+mod capabilities;
+mod cpu;
+mod cuda;
+pub(crate) mod ext;
 mod function;
-mod graphs;
+mod gate;
 mod handles;
-mod hints;
-#[cfg(feature = "unstable-testing")]
-pub(crate) mod hooks;
+pub(crate) mod host_copy;
 mod op;
-pub(crate) mod opencl;
+mod opencl;
+mod owned_block;
 mod place;
-mod virtual_memory;
 
-use std::any::Any;
+use std::ffi::c_void;
 use std::fmt;
 
-use memlane_core::{ContextFlags, Error, ErrorKind, Result};
+use memlane_core::{ContextFlags, Error, ErrorKind, MemoryType, Result};
 
+pub(crate) use crate::diagnostics::Call;
 pub use array::Sampling;
 #[allow(unreachable_pub, reason = "named by sealed traits")]
 pub use array::{ArrayKind, Channel};
-pub(crate) use array::{ArrayLayout, Boxes, Piece};
-#[allow(unreachable_pub, reason = "public only with the test hooks")]
-pub use driver::Call;
-pub(crate) use driver::Driver;
-pub(crate) use function::{Argument, Code, Function, Geometry, HostFunction, Param, ParamKind};
-pub(crate) use graphs::{GraphId, Graphs, Sequence};
+pub(crate) use array::{ArrayLayout, TextureDesc};
+use array::{Boxes, Piece};
+pub(crate) use boxes::boxes;
+pub(crate) use capabilities::Capabilities;
+use ext::{BufferFlags, Foreign, Graphs, Hints, Ipc, VirtualMemory};
+pub(crate) use function::{
+    Argument, Code, Extent, Function, Geometry, HostFunction, OwnedArgument, Param, ParamKind,
+};
+pub(crate) use gate::Gate;
 pub(crate) use handles::{Fence, Queue};
-pub(crate) use hints::Hints;
 pub(crate) use op::{Op, Pitched, TableEntry};
+pub(crate) use owned_block::{Origin, OwnedBlock, Owner};
 pub(crate) use place::{Place, Space};
-pub(crate) use virtual_memory::{VirtualMemory, virtual_memory};
 
 /// The alignment of every block, in bytes.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -100,36 +109,43 @@ pub(crate) struct DeviceInfo {
     pub(crate) is_gpu: bool,
 }
 
-/// What the layers above must know of an open device. It never changes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Capabilities {
-    pub(crate) kind: BackendKind,
-    /// Backends with equal domains can use each other's blocks and wait for each other's events.
-    /// See [`Self::CUDA_DOMAIN`].
-    pub(crate) domain: usize,
-    /// Whether a block's handle is an address. If so, blocks are split and joined, disjoint parts
-    /// are ordered apart, and [`Op::CopyTable`] works. If not, a device block is used whole, and
-    /// an op on [`Space::Pinned`] memory is always a copy with device memory on its other side.
-    pub(crate) addresses: bool,
-    /// Whether host and device may use [`Space::Managed`] memory at the same time. If not, it is
-    /// never asked for.
-    pub(crate) concurrent_managed: bool,
-    /// Whether registered memory moves as fast as memory that was allocated pinned.
-    pub(crate) pins_by_registering: bool,
-    /// A buffer passed to a kernel starts at a multiple of this many bytes into its block.
-    pub(crate) argument_alignment: usize,
-    pub(crate) total_memory: usize,
-    /// The largest block that can be allocated.
-    pub(crate) max_block: usize,
-    /// The host memory node nearest to the device, where there are several.
-    pub(crate) numa_node: Option<u32>,
+/// A backend's devices, of which there is at least one.
+pub(crate) fn devices(kind: BackendKind) -> Result<Vec<DeviceInfo>> {
+    match kind {
+        BackendKind::Cuda => cuda::devices(),
+        BackendKind::OpenCl => opencl::devices(),
+        BackendKind::Cpu => Ok(vec![cpu::device()]),
+    }
 }
 
-impl Capabilities {
-    /// Shared by all CUDA devices. An OpenCL backend's domain is its context's address.
-    pub(crate) const CUDA_DOMAIN: usize = 1;
-    /// Shared by all CPU contexts.
-    pub(crate) const CPU_DOMAIN: usize = 2;
+/// Opens one of the [`devices`]. With no `flags`, those in force are left alone.
+pub(crate) fn open(
+    kind: BackendKind,
+    index: usize,
+    flags: Option<ContextFlags>,
+) -> Result<Box<dyn Backend>> {
+    match kind {
+        BackendKind::Cuda => cuda::open(index, flags),
+        BackendKind::OpenCl => opencl::open(index, flags),
+        BackendKind::Cpu => Ok(cpu::open(flags)),
+    }
+}
+
+/// Opens a `cl_device_id` in another library's context, and returns its index among the devices.
+///
+/// # Safety
+/// `context` is a live `cl_context`.
+pub(crate) unsafe fn open_in_cl_context(
+    context: *mut c_void,
+    device: *mut c_void,
+) -> Result<(usize, Box<dyn Backend>)> {
+    // SAFETY: the caller's promise.
+    unsafe { opencl::open_in(context, device) }
+}
+
+/// What a driver that is already running knows of `address`, which another library may have pinned.
+pub(crate) fn memory_type_at(address: usize) -> Option<MemoryType> {
+    cuda::memory_type_at(address)
 }
 
 /// A CUDA stream, an OpenCL command queue or a CPU queue.
@@ -154,12 +170,13 @@ pub(crate) enum Waiting {
 }
 
 /// An open device. Each `unsafe` method needs what the [module](self) lets a backend assume.
-pub(crate) trait Backend: Any + Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     fn capabilities(&self) -> Capabilities;
     /// The flags in force, always with `MAP_HOST`.
     fn flags(&self) -> Result<ContextFlags>;
     /// The device's free bytes, if the driver tells.
     fn free_memory(&self) -> Result<Option<usize>>;
+    fn foreign(&self) -> &dyn Foreign;
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
         None
     }
@@ -167,6 +184,16 @@ pub(crate) trait Backend: Any + Send + Sync {
         None
     }
     fn graphs(&self) -> Option<&dyn Graphs> {
+        None
+    }
+    fn ipc(&self) -> Option<&dyn Ipc> {
+        None
+    }
+    fn buffer_flags(&self) -> Option<&dyn BufferFlags> {
+        None
+    }
+    #[cfg(feature = "unstable-testing")]
+    fn scheduling(&self) -> Option<&dyn ext::Scheduling> {
         None
     }
 

@@ -29,8 +29,8 @@ pub(crate) enum Op<'a> {
     CopyTable {
         table: Place,
         count: usize,
-        /// Whether the bytes cross the link, which a small part of the device is enough to fill.
-        over_link: bool,
+        /// Whether the bytes cross PCIe, which a small part of the device is enough to fill.
+        over_pcie: bool,
     },
     /// The arguments have been checked against [`Function::params`], where that is known.
     Launch {

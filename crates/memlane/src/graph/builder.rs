@@ -9,10 +9,10 @@ use memlane_core::{Error, ErrorKind, Result};
 
 use super::Graph;
 use super::needs::Needs;
-use super::step::{Kept, KeptWhat, Piece, Step};
+use super::step::{Kept, Piece, Step};
 use crate::backend::Space;
 use crate::context::Context;
-use crate::kernel::{Grid, Kernel, KernelArgs, Passed, What};
+use crate::kernel::{Grid, Kernel, KernelArgs, Passed};
 use crate::memory::{Allocation, Operand, Source, Span, Target};
 use crate::transfer::check_lengths;
 
@@ -139,12 +139,9 @@ impl GraphBuilder {
         let Some(geometry) = grid.geometry()? else {
             return Ok(());
         };
-        let keep = |passed: &Passed<'_>| {
-            let what = match passed.what {
-                What::Value(bytes) => KeptWhat::Value(bytes.into()),
-                What::Memory(operand) => KeptWhat::Memory(self.piece(operand)),
-            };
-            Kept { what, element: passed.element, texture: passed.texture.copied() }
+        let keep = |passed: &Passed<'_>| Kept {
+            argument: passed.argument.map_memory(|operand| self.piece(operand)).into_owned(),
+            element: passed.element,
         };
         let arguments = passed.iter().map(keep).collect();
         self.steps.push(Step::Launch { kernel: kernel.clone(), grid, geometry, arguments });

@@ -12,10 +12,11 @@ use super::GraphOperands;
 use super::needs::Needs;
 use super::operands::sealed::Lent;
 use super::step::Step;
-use crate::backend::{Place, Sequence, Space};
+use crate::backend::ext::OwnedGraph;
+use crate::backend::{Place, Space};
+use crate::context::Stream;
 use crate::kernel::Kernel;
 use crate::memory::{Allocation, Backing, Operand};
-use crate::stream::Stream;
 
 /// Copies, fills and launches that were recorded once, for a stream to [replay](Stream::replay).
 ///
@@ -49,18 +50,18 @@ use crate::stream::Stream;
 ///
 /// A replay cannot write under a live slice:
 ///
-/// ```compile_fail,E0502
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let mut pinned = PageLockedMemory::<u8>::zeros(&ctx, 8);
-/// let mut builder = Graph::builder(&ctx);
-/// builder.fill(&mut pinned, 1).unwrap();
-/// let graph = builder.build().unwrap();
-///
-/// let slice = pinned.as_slice();
-/// ctx.stream().replay(&graph, &mut pinned).unwrap();
-/// assert_eq!(slice[0], 0);
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let mut pinned = PageLockedMemory::<u8>::zeros(&ctx, 8);"
+    "let mut builder = Graph::builder(&ctx);"
+    "builder.fill(&mut pinned, 1).unwrap();"
+    "let graph = builder.build().unwrap();"
+    ""
+    "let slice = pinned.as_slice();"
+    => E0502 "ctx.stream().replay(&graph, &mut pinned).unwrap();";
+    "assert_eq!(slice[0], 0);"
+}]
 #[doc(alias = "cudaGraphExec_t", alias = "CUgraphExec", alias = "CudaGraph")]
 pub struct Graph {
     steps: Vec<Step>,
@@ -72,8 +73,8 @@ pub struct Graph {
 
 /// The steps in the backend's own form.
 struct Native {
-    sequence: Arc<Sequence>,
-    /// Has no bytes. Replays are listed as its uses, so the sequence and the kernels outlive them.
+    owned: Arc<OwnedGraph>,
+    /// Has no bytes. Replays are listed as its uses, so the backend's graph and the kernels outlive them.
     code: Allocation,
     /// The bytes that a replay copies, by whether they come from the host and go to it.
     moved: [[usize; 2]; 2],
@@ -88,12 +89,12 @@ impl Graph {
         nothing: Arc<Allocation>,
     ) -> Result<Self> {
         let home = &nothing.home;
-        let driver = &home.shared().driver;
-        driver.check()?;
+        let gate = &home.shared().gate;
+        gate.check()?;
         let held = needs.hold(&steps)?;
         let held: Vec<_> = held.iter().collect();
         let mut native = None;
-        if driver.capabilities.addresses && !steps.is_empty() {
+        if gate.backend().graphs().is_some() && !steps.is_empty() {
             // SAFETY: the caller's promise.
             native = match unsafe { Native::new(home, &steps, &held) } {
                 Err(error) if error.kind() == ErrorKind::Unsupported => None,
@@ -106,7 +107,7 @@ impl Graph {
 
 impl Native {
     /// # Safety
-    /// The steps have been checked, `held` are their allocations, and the backend has addresses.
+    /// The steps have been checked, `held` are their allocations, and the backend has graphs.
     unsafe fn new(home: &Stream, steps: &[Step], held: &[&Arc<Allocation>]) -> Result<Self> {
         let arguments: Vec<_> = steps.iter().map(|step| step.arguments(held)).collect();
         let ops: Vec<_> = steps
@@ -115,7 +116,7 @@ impl Native {
             .map(|(step, arguments)| step.op(held, arguments))
             .collect();
         // SAFETY: the caller's promise, and the steps keep their kernels alive.
-        let sequence = Arc::new(unsafe { Sequence::new(&home.shared().driver, &ops) }?);
+        let owned = Arc::new(unsafe { OwnedGraph::new(&home.shared().gate, &ops) }?);
 
         let (mut kernels, mut moved) = (Vec::<Kernel>::new(), [[0; 2]; 2]);
         let on_host = |index: usize| usize::from(held[index].place.space == Space::Pinned);
@@ -129,9 +130,9 @@ impl Native {
                 Step::Launch { kernel, .. } => kernels.push(kernel.clone()),
             }
         }
-        let owner = Backing::Owned(Box::new((Arc::clone(&sequence), kernels)));
+        let owner = Backing::Owned(Box::new((Arc::clone(&owned), kernels)));
         let code = Allocation::new(home, Place::nowhere(Space::Device), 0, owner);
-        Ok(Self { sequence, code, moved })
+        Ok(Self { owned, code, moved })
     }
 }
 
@@ -171,15 +172,15 @@ impl Stream {
                 format!("the graph belongs to another context, on {}", home.shared().device);
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        self.shared().driver.check()?;
+        self.shared().gate.check()?;
         let operands = graph.needs.operands(&graph.steps, lent)?;
-        let Some(Native { sequence, code, moved }) = &graph.native else {
+        let Some(Native { owned, code, moved }) = &graph.native else {
             let allocations = graph.needs.locate(&operands, &graph.nothing);
             // SAFETY: the operands cover every piece, with its access.
             return graph.steps.iter().try_for_each(|step| unsafe { step.run(self, &allocations) });
         };
         // SAFETY: as above, and `run` orders the work and keeps its memory and code alive.
-        self.run(&operands, Some(&code.tracker), &mut |queue| unsafe { sequence.start(queue) })?;
+        self.run(&operands, Some(&code.tracker), &mut |queue| unsafe { owned.start(queue) })?;
         for (from_host, moved) in [false, true].into_iter().zip(moved) {
             for (to_host, &bytes) in [false, true].into_iter().zip(moved) {
                 if bytes > 0 {

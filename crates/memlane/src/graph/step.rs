@@ -8,10 +8,10 @@ use std::sync::Arc;
 use memlane_core::Result;
 use smallvec::SmallVec;
 
-use crate::backend::{Argument, ArrayLayout, Geometry, Op, Sampling};
-use crate::kernel::{Grid, Kernel, Passed, What};
-use crate::memory::{Allocation, Operand, Span};
-use crate::stream::Stream;
+use crate::backend::{Argument, Geometry, Op, OwnedArgument};
+use crate::context::Stream;
+use crate::kernel::{Grid, Kernel, Passed};
+use crate::memory::{Allocation, Operand, Span, SpanMut};
 
 /// The graph's allocations, in the order in which it first met them.
 pub(super) type Allocations<'a> = [&'a Arc<Allocation>];
@@ -31,34 +31,16 @@ impl Piece {
     }
 }
 
-/// A kernel's argument.
+/// A [`Passed`] argument, in a form that borrows nothing.
 pub(super) struct Kept {
-    pub(super) what: KeptWhat,
+    pub(super) argument: OwnedArgument<Piece>,
     pub(super) element: (TypeId, &'static str),
-    pub(super) texture: Option<(ArrayLayout, Sampling)>,
-}
-
-pub(super) enum KeptWhat {
-    Value(Box<[u8]>),
-    Memory(Piece),
 }
 
 impl Kept {
     fn pass<'a>(&'a self, allocations: &Allocations<'a>) -> Passed<'a> {
-        let what = match &self.what {
-            KeptWhat::Value(bytes) => What::Value(bytes),
-            KeptWhat::Memory(piece) => {
-                What::Memory(Operand { span: piece.span(allocations), write: piece.write })
-            }
-        };
-        Passed { what, element: self.element, texture: self.texture.as_ref() }
-    }
-
-    fn piece(&self) -> Option<&Piece> {
-        match &self.what {
-            KeptWhat::Value(_) => None,
-            KeptWhat::Memory(piece) => Some(piece),
-        }
+        let operand = |piece: Piece| Operand { span: piece.span(allocations), write: piece.write };
+        Passed { argument: self.argument.borrowed().map_memory(operand), element: self.element }
     }
 }
 
@@ -77,7 +59,8 @@ impl Step {
             Self::Fill { target, .. } => [target].into_iter().enumerate().collect(),
             Self::Launch { arguments, .. } => {
                 let all = arguments.iter().enumerate();
-                all.filter_map(|(position, kept)| Some((position, kept.piece()?))).collect()
+                all.filter_map(|(position, kept)| Some((position, kept.argument.memory()?)))
+                    .collect()
             }
         }
     }
@@ -92,7 +75,7 @@ impl Step {
         }
     }
 
-    /// The step as one op, which it always is on a backend with addresses.
+    /// The step as one op, which it always is on a backend with graphs.
     pub(super) fn op<'a>(
         &'a self,
         allocations: &Allocations<'_>,
@@ -120,11 +103,12 @@ impl Step {
         // SAFETY: the caller's promise, and whoever recorded a launch vouched for its kernel.
         unsafe {
             match self {
-                Self::Copy { source, target } => {
-                    stream.copy_span(source.span(allocations), target.span(allocations))
-                }
+                Self::Copy { source, target } => stream.copy_span(
+                    source.span(allocations),
+                    SpanMut::assume_unique(target.span(allocations)),
+                ),
                 Self::Fill { target, pattern } => {
-                    stream.fill_span(target.span(allocations), pattern)
+                    stream.fill_span(SpanMut::assume_unique(target.span(allocations)), pattern)
                 }
                 Self::Launch { kernel, grid, arguments, .. } => {
                     let passed: SmallVec<[Passed<'_>; 8]> =

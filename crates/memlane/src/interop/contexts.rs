@@ -1,14 +1,11 @@
 //! The driver's context behind ours.
 
 use std::ffi::c_void;
-use std::ptr;
 
 use memlane_core::Result;
 
-use super::{backend_as, invalid};
-use crate::backend::BackendKind;
-use crate::backend::cuda::Cuda;
-use crate::backend::opencl::{self, OpenCl};
+use super::invalid;
+use crate::backend::{self, BackendKind};
 use crate::context::Context;
 
 /// The driver's [handle](super) of the context, valid for as long as `ctx` lives.
@@ -17,11 +14,7 @@ use crate::context::Context;
 /// together with memlane's.
 #[doc(alias = "CUcontext", alias = "cl_context")]
 pub fn raw_context(ctx: &Context) -> *mut c_void {
-    let driver = &ctx.shared().driver;
-    match backend_as::<Cuda>(driver) {
-        Some(cuda) => cuda.context.as_raw().cast(),
-        None => backend_as(driver).map_or(ptr::null_mut(), OpenCl::raw_context),
-    }
+    ctx.shared().gate.backend().foreign().raw_context()
 }
 
 /// Opens `device`, a `cl_device_id`, inside an OpenCL context that another library made, so that
@@ -40,6 +33,6 @@ pub unsafe fn borrow_opencl_context(context: *mut c_void, device: *mut c_void) -
         return Err(invalid("the OpenCL context is null"));
     }
     // SAFETY: the caller's promise.
-    let (index, backend) = unsafe { opencl::open_in(context, device) }?;
+    let (index, backend) = unsafe { backend::open_in_cl_context(context, device) }?;
     Context::on_backend(&BackendKind::OpenCl.devices()?[index], backend)
 }

@@ -1,16 +1,14 @@
-//! Device memory that someone else allocated. It counts in no figure and no limit.
+//! Device memory that someone else allocated. It counts in no statistic and no limit.
 
 use std::ffi::c_void;
 
 use bytemuck::Pod;
-use memlane_core::{MemoryType, Result};
+use memlane_core::Result;
 
-use super::{backend_as, invalid};
-use crate::backend::cuda::Cuda;
-use crate::backend::opencl::OpenCl;
+use super::invalid;
 use crate::backend::{Call, Place, Space};
+use crate::context::Stream;
 use crate::memory::{Allocation, Backing, DeviceBuffer, Part, ViewMut};
-use crate::stream::Stream;
 
 /// Makes a buffer of `len` elements of another library's device memory, with no copy.
 ///
@@ -102,7 +100,7 @@ impl<T: Pod> Visit<'_, T> {
     /// Puts the stream, or failing that the host, behind other streams' work on the memory.
     fn end(&mut self) -> Result<()> {
         self.ended = true;
-        self.stream.shared().driver.check_process()?;
+        self.stream.shared().gate.check_process()?;
         let span = self.buffer.part.span();
         let tracker = &span.allocation.tracker;
         if tracker.is_clear(self.stream.timeline().id, true) {
@@ -146,31 +144,12 @@ unsafe fn wrap<T: Pod>(
 /// # Safety
 /// On OpenCL, `handle` is null or a live `cl_mem`.
 unsafe fn check(stream: &Stream, handle: *mut c_void, bytes: usize, align: usize) -> Result<()> {
-    let (driver, device) = (&stream.shared().driver, &stream.shared().device);
+    let (gate, device) = (&stream.shared().gate, &stream.shared().device);
     if handle.is_null() {
         return Err(invalid(format!("the memory is null, but should hold {bytes} bytes")));
     }
-    if let Some(opencl) = backend_as::<OpenCl>(driver) {
-        // SAFETY: the caller's promise.
-        return driver.call(Call::Query, |_| unsafe { opencl.check_buffer(handle, bytes) });
-    }
-    if !handle.addr().is_multiple_of(align) {
-        return Err(invalid(format!("{handle:p} is not aligned to the elements' {align} bytes")));
-    }
-    let Some(cuda) = backend_as::<Cuda>(driver) else {
-        return Ok(());
-    };
-    let found = driver.call(Call::Query, |_| {
-        let _current = cuda.enter()?;
-        cuda.driver.pointer_attributes(handle.addr() as u64)
-    })?;
-    match (found.memory_type, found.device) {
-        (MemoryType::Device, Some(card)) if !found.managed && card as usize != device.index() => {
-            Err(invalid(format!("{handle:p} is memory of cuda:{card}, not of {device}")))
-        }
-        (MemoryType::Device, _) => Ok(()),
-        (other, _) => {
-            Err(invalid(format!("{handle:p} is {other:?} memory, not memory of {device}")))
-        }
-    }
+    // SAFETY: the caller's promise.
+    gate.call(Call::Query, |backend| unsafe {
+        backend.foreign().check_memory(handle, bytes, align, device)
+    })
 }

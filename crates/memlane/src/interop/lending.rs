@@ -1,7 +1,8 @@
-//! Lending our memory to foreign work.
+//! Lending our memory to another library's work.
 //!
-//! A loan is two empty pieces of work on the lent memory. The first makes the stream wait, and the
-//! second stamps whatever was enqueued in between. The borrower runs between the two, under no lock.
+//! Their work cannot go through `submit`, so two empty submissions on the lent memory stand around it.
+//! The first makes the stream wait for conflicting uses. The second lists a use whose count comes after
+//! whatever the borrower enqueued, so later work waits for that. No lock is held in between.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -11,11 +12,11 @@ use bytemuck::Pod;
 use memlane_core::Result;
 use smallvec::SmallVec;
 
-use super::{backend_as, invalid, raw_stream};
-use crate::backend::cuda::Cuda;
-use crate::backend::{BackendKind, Call, Space, Waiting};
-use crate::memory::{DeviceBuffer, Operand, Source, Span, Target};
-use crate::stream::Stream;
+use super::{invalid, raw_stream};
+
+use crate::backend::{Call, Space, Waiting};
+use crate::context::Stream;
+use crate::memory::{DeviceBuffer, Operand, Source, Span, SpanMut, Target};
 
 type List<T> = SmallVec<[T; 8]>;
 
@@ -38,12 +39,13 @@ type List<T> = SmallVec<[T; 8]>;
 ///
 /// The borrower cannot start memlane's work on memory that it may write:
 ///
-/// ```compile_fail,E0502
-/// # use memlane::{interop::{Loan, lend}, prelude::*};
-/// # let ctx = Context::new().unwrap();
-/// let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
-/// lend(&ctx, [Loan::write(&mut buffer)], |_, _| buffer.to_vec());
-/// ```
+#[doc = refused! {
+    "# use memlane::{interop::{Loan, lend}, prelude::*};"
+    "# let ctx = Context::new().unwrap();"
+    "let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);"
+    => E0502 "lend(&ctx, [Loan::write(&mut buffer)], |_, _| buffer.to_vec());"
+    => but not "lend(&ctx, [Loan::write(&mut buffer)], |_, _| ());";
+}]
 pub struct Loan<'a>(Operand<'a>);
 
 impl<'a> Loan<'a> {
@@ -54,7 +56,7 @@ impl<'a> Loan<'a> {
 
     /// Memory that the borrower may read and write.
     pub fn write<T: Pod>(memory: &'a mut impl Target<T>) -> Self {
-        Self(memory.span().write())
+        Self(memory.span_mut().into_span().write())
     }
 }
 
@@ -87,14 +89,14 @@ pub fn lend<'a, R>(
     borrower: impl FnOnce(*mut c_void, &[*mut c_void]) -> R,
 ) -> Result<R> {
     let stream = on.as_ref();
-    let driver = &stream.shared().driver;
+    let gate = &stream.shared().gate;
     let mut lending = Lending::begin(stream, checked(stream, loans)?)?;
     let handles: List<_> = lending.operands().iter().map(|lent| handle(lent.span)).collect();
-    let enter = |cuda: &Cuda| driver.call(Call::Query, |_| cuda.enter());
-    let current = backend_as(driver).map(enter).transpose()?;
-    let value = borrower(raw_stream(stream), &handles);
-    drop(current);
-    lending.end().map(|()| value)
+    let (mut borrower, mut value) = (Some(borrower), None);
+    let mut call =
+        || value = borrower.take().map(|borrower| borrower(raw_stream(stream), &handles));
+    gate.call(Call::Query, |backend| backend.foreign().call_out(&mut call))?;
+    lending.end().map(|()| value.expect("the borrower has been called"))
 }
 
 /// Like [`lend`], but with no ordering and no call to the driver, so that it does not disturb a
@@ -127,7 +129,7 @@ fn checked<'a>(
     stream: &Stream,
     loans: impl IntoIterator<Item = Loan<'a>>,
 ) -> Result<List<Operand<'a>>> {
-    stream.shared().driver.check()?;
+    stream.shared().gate.check()?;
     let check = |(index, Loan(loan)): (usize, Loan<'a>)| {
         check_loan(stream, loan).map_err(|error| error.context(format!("loan {index}")))?;
         Ok(loan)
@@ -138,12 +140,12 @@ fn checked<'a>(
 /// Fails unless foreign work on `stream` can use the memory in that way.
 pub(super) fn check_loan(stream: &Stream, Operand { span, write }: Operand<'_>) -> Result<()> {
     let (own, home) = (stream.shared(), span.allocation.home.shared());
-    home.driver.check()?;
+    home.gate.check()?;
     if own.device != home.device {
         let (theirs, ours) = (&home.device, &own.device);
         return Err(invalid(format!("the memory is on {theirs}, but the stream is on {ours}")));
     }
-    if own.driver.capabilities.domain != home.driver.capabilities.domain {
+    if own.gate.capabilities.domain != home.gate.capabilities.domain {
         return Err(invalid("the memory and the stream are in different OpenCL contexts"));
     }
     if ![Space::Device, Space::Managed, Space::Pinned].contains(&span.place().space) {
@@ -156,12 +158,12 @@ fn handle(span: Span<'_>) -> *mut c_void {
     ptr::with_exposed_provenance_mut(if span.bytes == 0 { 0 } else { span.place().address() })
 }
 
-/// Without addresses, only a whole buffer has a handle. Its other parts could also be written by
+/// Without pointers, only a whole buffer has a handle. Its other parts could also be written by
 /// another queue in the middle of the loan, which OpenCL does not allow.
 fn needs_stand_in(stream: &Stream, span: Span<'_>) -> bool {
     let place = span.place();
     let is_whole = place.host == 0 && place.offset == 0 && span.bytes == span.allocation.bytes;
-    !stream.shared().driver.capabilities.addresses && span.bytes > 0 && !is_whole
+    !stream.shared().gate.capabilities.pointers && span.bytes > 0 && !is_whole
 }
 
 /// Loans that the stream has been made ready for.
@@ -176,15 +178,14 @@ impl<'s, 'a> Lending<'s, 'a> {
     fn begin(stream: &'s Stream, loans: List<Operand<'a>>) -> Result<Self> {
         let mut lending = Self { stream, loans: List::new(), open: false };
         for loan in loans {
-            // SAFETY: the copy is new, as long as the span, and filled before it is read.
-            let stand_in = needs_stand_in(stream, loan.span).then(|| unsafe {
-                let copy = DeviceBuffer::uninit(stream, loan.span.bytes)?;
-                stream.copy_span(loan.span, copy.part.span()).map(|()| copy)
+            let stand_in = needs_stand_in(stream, loan.span).then(|| {
+                let mut copy = DeviceBuffer::unset(stream, loan.span.bytes)?;
+                stream.copy_span(loan.span, copy.part.span_mut()).map(|()| copy)
             });
             lending.loans.push((loan, stand_in.transpose()?));
         }
         stream.run(&lending.operands(), None, &mut |_| Ok(()))?;
-        if stream.shared().driver.capabilities.kind == BackendKind::Cpu {
+        if stream.shared().gate.capabilities.device_memory_on_host {
             stream.synchronize()?;
         }
         lending.open = true;
@@ -207,15 +208,14 @@ impl<'s, 'a> Lending<'s, 'a> {
             return Ok(());
         }
         let (stream, operands) = (self.stream, self.operands());
-        let driver = &stream.shared().driver;
+        let gate = &stream.shared().gate;
         let mut stamped = false;
         let outcome = stream.run(&operands, None, &mut |queue| {
             stamped = true;
-            // An OpenCL queue may hold the borrower's commands back, and recording flushes it.
-            match driver.capabilities.kind {
-                BackendKind::OpenCl => queue.record(Waiting::Scheduled).map(drop),
-                _ => Ok(()),
+            if gate.capabilities.lazy_queues {
+                queue.record(Waiting::Scheduled)?;
             }
+            Ok(())
         });
         // Work that is on no list must be over before anything else touches the memory.
         if !stamped && stream.synchronize().is_err() {
@@ -224,8 +224,8 @@ impl<'s, 'a> Lending<'s, 'a> {
         outcome?;
         for (loan, copy) in self.loans.iter().filter(|(loan, _)| loan.write) {
             if let Some(copy) = copy {
-                // SAFETY: the two are apart and equally long, and the loan borrows mutably.
-                unsafe { stream.copy_span(copy.part.span(), loan.span) }?;
+                // SAFETY: a loan for writing was made from a mutable span.
+                stream.copy_span(copy.part.span(), unsafe { SpanMut::assume_unique(loan.span) })?;
             }
         }
         Ok(())

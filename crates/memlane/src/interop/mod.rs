@@ -20,27 +20,19 @@
 mod contexts;
 mod dlpack;
 mod foreign_memory;
+mod ipc;
 mod lending;
-mod sharing;
 mod streams;
 
+pub use crate::dtype::DlpackType;
 pub use contexts::{borrow_opencl_context, raw_context};
-pub use dlpack::{DlpackTensor, DlpackType, ReadOnlyBuffer};
+pub use dlpack::{DlpackTensor, ReadOnlyBuffer};
 pub use foreign_memory::{with_memory, wrap_memory};
+pub use ipc::ShareHandle;
 pub use lending::{Loan, lend, lend_unordered};
-pub use sharing::ShareHandle;
 pub use streams::{borrow_stream, raw_stream};
 
-use std::any::Any;
-
 use memlane_core::{Error, ErrorKind};
-
-use crate::backend::{Backend, Driver};
-
-/// The driver's backend, if it is a `B`.
-fn backend_as<B: Backend>(driver: &Driver) -> Option<&B> {
-    (driver.backend() as &dyn Any).downcast_ref()
-}
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)

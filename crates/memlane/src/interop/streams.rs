@@ -1,5 +1,7 @@
-//! Streams that belong to someone else. They get an event with each piece of our work, so that
-//! waiting for that work never needs the stream.
+//! Streams that belong to another library.
+//!
+//! The owner may destroy such a stream as soon as our call returns. So an event is recorded with each
+//! piece of our work, and a later wait for that work needs only the event.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -7,16 +9,13 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 use memlane_core::Result;
-use memlane_core::driver::Stream as CudaStream;
 
-use super::{backend_as, invalid};
-use crate::backend::cuda::{self, Cuda};
-use crate::backend::opencl::OpenCl;
-use crate::backend::{Call, Driver, Queue, QueueId};
+use crate::backend::ext::QueueScope;
+use crate::backend::{Call, Gate, Queue, QueueId};
 use crate::context::Context;
-use crate::lock::Lock;
+use crate::context::Stream;
 use crate::order::Timeline;
-use crate::stream::Stream;
+use crate::sync::Mutex;
 
 /// The driver's [handle](super) of the stream, valid for as long as `stream` lives.
 ///
@@ -57,48 +56,27 @@ pub unsafe fn borrow_stream(
     handle: *mut c_void,
     owner: impl Send + Sync + 'static,
 ) -> Result<Stream> {
-    let (driver, id) = (&ctx.shared().driver, QueueId(handle.expose_provenance()));
-    driver.check()?;
-    if let Some(cuda) = backend_as::<Cuda>(driver) {
-        match cuda::stream(id) {
-            CudaStream::NULL | CudaStream::LEGACY => {}
-            CudaStream::PER_THREAD => {
-                let threads = Threads { driver: Arc::clone(driver), id, known: Lock::default() };
-                let timeline = move || {
-                    let _kept = &owner;
-                    threads.timeline()
-                };
-                return Ok(Stream::per_thread(ctx, Box::new(timeline)));
-            }
-            stream => {
-                let theirs = driver.call(Call::Query, |_| {
-                    let _current = cuda.enter()?;
-                    // SAFETY: the caller's promise.
-                    unsafe { cuda.driver.stream_context(stream) }
-                })?;
-                if theirs != cuda.context {
-                    let device = ctx.device();
-                    return Err(invalid(format!(
-                        "the stream is not in {device}'s primary context"
-                    )));
-                }
-            }
-        }
-    } else if handle.is_null() {
-        return Err(invalid(format!("{} has no null stream", ctx.device())));
-    } else if let Some(opencl) = backend_as::<OpenCl>(driver) {
-        // SAFETY: the caller's promise.
-        driver.call(Call::Query, |_| unsafe { opencl.check_queue(id) })?;
+    let (gate, id) = (&ctx.shared().gate, QueueId(handle.expose_provenance()));
+    // SAFETY: the caller's promise.
+    let scope = gate
+        .call(Call::Query, |backend| unsafe { backend.foreign().check_queue(id, ctx.device()) })?;
+    if scope == QueueScope::Thread {
+        let threads = Threads { gate: Arc::clone(gate), id, known: Mutex::default() };
+        let timeline = move || {
+            let _kept = &owner;
+            threads.timeline()
+        };
+        return Ok(Stream::per_thread(ctx, Box::new(timeline)));
     }
     // SAFETY: the caller's promise, and the queue was found to be in order and of this device.
-    Ok(Stream::on_queue(ctx, unsafe { Queue::borrowed(driver, id) }, Some(Box::new(owner))))
+    Ok(Stream::on_queue(ctx, unsafe { Queue::borrowed(gate, id) }, Some(Box::new(owner))))
 }
 
 /// The timelines of a handle that names a different queue on each thread.
 struct Threads {
-    driver: Arc<Driver>,
+    gate: Arc<Gate>,
     id: QueueId,
-    known: Lock<Vec<Thread>>,
+    known: Mutex<Vec<Thread>>,
 }
 
 struct Thread {
@@ -120,7 +98,7 @@ impl Threads {
         }
         known.retain(|thread| thread.life.as_ref().is_none_or(|life| life.strong_count() > 0));
         // SAFETY: every thread has this queue, and only this thread submits to the timeline.
-        let timeline = Timeline::new(unsafe { Queue::borrowed(&self.driver, self.id) });
+        let timeline = Timeline::new(unsafe { Queue::borrowed(&self.gate, self.id) });
         known.push(Thread { id, life, timeline: Arc::clone(&timeline) });
         timeline
     }
@@ -129,15 +107,15 @@ impl Threads {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Device;
+    use crate::context::Device;
 
     #[test]
     fn each_thread_keeps_one_timeline_and_ended_threads_are_forgotten() {
         let ctx = Device::find("cpu").unwrap().create_context().unwrap();
         let threads = Arc::new(Threads {
-            driver: Arc::clone(&ctx.shared().driver),
+            gate: Arc::clone(&ctx.shared().gate),
             id: ctx.stream().timeline().queue.id(),
-            known: Lock::default(),
+            known: Mutex::default(),
         });
         let own = threads.timeline().id;
         for _ in 0..5 {

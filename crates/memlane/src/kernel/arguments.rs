@@ -8,44 +8,29 @@ use std::any::{TypeId, type_name};
 
 use bytemuck::Pod;
 
-use crate::backend::{Argument, ArrayLayout, Sampling};
+use crate::backend::{Argument, Extent};
 use crate::memory::{ArrayElement, Dimension, Operand, Source, Target, Texture};
 
-/// An argument with its type erased.
+/// An argument, and what its type was.
 #[derive(Clone, Copy)]
 #[allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits return it")]
 pub struct Passed<'a> {
-    pub(crate) what: What<'a>,
-    /// The type of the value, or of the memory's elements.
+    pub(crate) argument: Argument<'a, Operand<'a>>,
+    /// The type of the value, or of the memory's elements, and its name.
     pub(crate) element: (TypeId, &'static str),
-    /// How the memory is sampled, if it is passed as a texture.
-    pub(crate) texture: Option<&'a (ArrayLayout, Sampling)>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum What<'a> {
-    Value(&'a [u8]),
-    Memory(Operand<'a>),
 }
 
 impl<'a> Passed<'a> {
     #[inline]
-    pub(crate) fn new<T: 'static>(what: What<'a>) -> Self {
-        Self { what, element: (TypeId::of::<T>(), type_name::<T>()), texture: None }
+    fn new<T: 'static>(argument: Argument<'a, Operand<'a>>) -> Self {
+        Self { argument, element: (TypeId::of::<T>(), type_name::<T>()) }
     }
 
     /// The argument as a backend takes it.
     #[inline]
     pub(crate) fn lower(&self) -> Argument<'a> {
-        match (self.what, self.texture) {
-            (What::Value(bytes), _) => Argument::Value(bytes),
-            (What::Memory(Operand { span, .. }), None) => {
-                Argument::Buffer { start: span.place(), bytes: span.bytes }
-            }
-            (What::Memory(Operand { span, .. }), Some(&(layout, sampling))) => {
-                Argument::Texture { array: span.place(), layout, sampling }
-            }
-        }
+        self.argument
+            .map_memory(|Operand { span, .. }| Extent { start: span.place(), bytes: span.bytes })
     }
 }
 
@@ -90,27 +75,27 @@ pub trait KernelArgs<Kinds>: sealed::Arguments<Kinds> {}
 impl<T: Pod> sealed::Argument<sealed::Value> for T {
     #[inline]
     fn pass(&self) -> Passed<'_> {
-        Passed::new::<T>(What::Value(bytemuck::bytes_of(self)))
+        Passed::new::<T>(Argument::Value(bytemuck::bytes_of(self)))
     }
 }
 
 impl<T: Pod, S: Source<T>> sealed::Argument<sealed::Read<T>> for &S {
     #[inline]
     fn pass(&self) -> Passed<'_> {
-        Passed::new::<T>(What::Memory(self.span().read()))
+        Passed::new::<T>(Argument::Buffer(self.span().read()))
     }
 }
 
 impl<T: Pod, D: Target<T>> sealed::Argument<sealed::Write<T>> for &mut D {
     #[inline]
     fn pass(&self) -> Passed<'_> {
-        Passed::new::<T>(What::Memory(self.span().write()))
+        Passed::new::<T>(Argument::Buffer(self.span().write()))
     }
 }
 
 impl<T: ArrayElement, D: Dimension> sealed::Argument<sealed::Sampled> for &Texture<'_, T, D> {
     fn pass(&self) -> Passed<'_> {
-        Passed { texture: Some(&self.how), ..Passed::new::<T>(What::Memory(self.span().read())) }
+        Passed::new::<T>(Argument::Texture(self.span().read(), &self.desc))
     }
 }
 

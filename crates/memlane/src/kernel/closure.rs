@@ -12,9 +12,7 @@ use memlane_core::Result;
 
 use super::arguments::sealed::{Read, Sampled, Value, Write};
 use super::{Kernel, Sampler};
-use crate::backend::{
-    Argument, BackendKind, Function, HostFunction, Param, ParamKind, unsupported,
-};
+use crate::backend::{Argument, Extent, Function, HostFunction, Param, ParamKind, unsupported};
 use crate::context::Context;
 use crate::memory::{ArrayElement, Dimension};
 
@@ -52,11 +50,12 @@ use sealed::{Body, Declared, Given, Parameter};
 ///
 /// It cannot keep a slice past its call:
 ///
-/// ```compile_fail
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// Kernel::from_fn(&ctx, |data: &'static [u8]| println!("{data:?}")).unwrap();
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    => r#"Kernel::from_fn(&ctx, |data: &'static [u8]| println!("{data:?}")).unwrap();"#
+    => but not r#"Kernel::from_fn(&ctx, |data: &[u8]| println!("{data:?}")).unwrap();"#;
+}]
 #[diagnostic::on_unimplemented(
     message = "this closure cannot be a kernel",
     note = "write out each parameter's type: `&[T]`, `&mut [T]` or a `Pod` value"
@@ -73,10 +72,10 @@ impl Kernel {
     /// # Errors
     /// `Unsupported` on other backends.
     pub fn from_fn<Signature>(ctx: &Context, body: impl KernelFn<Signature>) -> Result<Self> {
-        match ctx.device().backend() {
-            BackendKind::Cpu => Ok(Self::new(ctx.clone(), "closure", body.into_body().0, None)),
-            other => Err(unsupported(other, "closures as kernels; use a `Module`")),
+        if !ctx.shared().gate.capabilities.host_kernels {
+            return Err(unsupported(ctx.device().backend(), "closures as kernels; use a `Module`"));
         }
+        Ok(Self::new(ctx.clone(), "closure", body.into_body().0, None))
     }
 }
 
@@ -87,7 +86,7 @@ pub(crate) fn declare<T: 'static>(kind: ParamKind, size: usize) -> Declared {
 /// The elements of a buffer argument. Those of no size cannot be counted, so there are none.
 fn elements<T>(argument: Given<'_>) -> *mut [T] {
     match argument.0 {
-        Argument::Buffer { start, bytes: bytes @ 1.. } => ptr::slice_from_raw_parts_mut(
+        Argument::Buffer(Extent { start, bytes: bytes @ 1.. }) => ptr::slice_from_raw_parts_mut(
             ptr::with_exposed_provenance_mut(start.address()),
             bytes / size_of::<T>(),
         ),
@@ -144,12 +143,16 @@ impl<T: ArrayElement, D: Dimension> Parameter<Sampled> for Sampler<'_, T, D> {
     }
 
     unsafe fn receive(argument: Given<'_>) -> Sampler<'_, T, D> {
-        let Argument::Texture { array, layout, sampling } = argument.0 else {
+        let Argument::Texture(array, desc) = argument.0 else {
             unreachable!("arguments are checked before a launch")
         };
-        let whole = Given(Argument::Buffer { start: array, bytes: layout.spans()[2] });
+        let whole = Given(Argument::Buffer(array));
         // SAFETY: the caller's promise. On this backend an array is its elements in order.
-        Sampler::new(unsafe { &*elements(whole) }, D::from_extent(layout.extent), sampling)
+        Sampler::new(
+            unsafe { &*elements(whole) },
+            D::from_extent(desc.layout.extent),
+            desc.sampling,
+        )
     }
 }
 

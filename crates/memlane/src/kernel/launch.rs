@@ -3,11 +3,11 @@
 use memlane_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use super::arguments::{Passed, What};
+use super::arguments::Passed;
 use super::{Grid, Kernel, KernelArgs};
 use crate::backend::{Argument, Geometry, Op, Param, ParamKind};
-use crate::memory::{DeviceBuffer, Operand, Span};
-use crate::stream::Stream;
+use crate::context::Stream;
+use crate::memory::{DeviceBuffer, Operand, Span, SpanMut};
 
 /// The size of a pointer on every device.
 const POINTER: usize = 8;
@@ -49,12 +49,14 @@ impl Stream {
     ) -> Result<()> {
         self.check_launch(kernel, passed)?;
         let Some(geometry) = grid.geometry()? else {
-            return self.shared().driver.check();
+            return self.shared().gate.check();
         };
-        let needs_copy = |argument: &Passed<'_>| matches!(argument.what, What::Memory(operand) if self.is_out_of_reach(operand.span));
+        let needs_copy = |passed: &Passed<'_>| {
+            passed.argument.memory().is_some_and(|operand| self.is_out_of_reach(operand.span))
+        };
         // SAFETY: the caller's promise, and the arguments have been checked.
         unsafe {
-            if !self.shared().driver.capabilities.addresses && passed.iter().any(needs_copy) {
+            if !self.shared().gate.capabilities.pointers && passed.iter().any(needs_copy) {
                 self.launch_on_copies(kernel, geometry, passed)
             } else {
                 self.launch_checked(kernel, geometry, passed)
@@ -84,11 +86,11 @@ impl Stream {
                 format!("it takes {count} arguments, but was given {}", passed.len()),
             );
         }
-        for (index, argument) in passed.iter().enumerate() {
-            if let Some(problem) = params.and_then(|params| mismatch(&params[index], argument)) {
+        for (index, passed) in passed.iter().enumerate() {
+            if let Some(problem) = params.and_then(|params| mismatch(&params[index], passed)) {
                 return refuse(ErrorKind::InvalidArgument, format!("argument {index} {problem}"));
             }
-            if let What::Memory(Operand { span, write }) = argument.what {
+            if let Some(&Operand { span, write }) = passed.argument.memory() {
                 if !self.shares_context_with(&span.allocation.home) {
                     let problem = format!(
                         "argument {index} {}; copy it first",
@@ -96,7 +98,7 @@ impl Stream {
                     );
                     return refuse(ErrorKind::InvalidArgument, problem);
                 }
-                if span.is_array() && argument.texture.is_none() {
+                if span.is_array() && !matches!(passed.argument, Argument::Texture(..)) {
                     let problem = format!("argument {index} is an array; pass `Array::texture`");
                     return refuse(ErrorKind::InvalidArgument, problem);
                 }
@@ -119,9 +121,9 @@ impl Stream {
     ) -> Result<()> {
         let mut operands = SmallVec::<[Operand<'_>; 8]>::new();
         let mut arguments = SmallVec::<[Argument<'_>; 16]>::new();
-        for argument in passed {
-            arguments.push(argument.lower());
-            if let What::Memory(operand) = argument.what {
+        for passed in passed {
+            arguments.push(passed.lower());
+            if let Some(&operand) = passed.argument.memory() {
                 operands.push(operand);
             }
         }
@@ -131,9 +133,9 @@ impl Stream {
         self.run(&operands, module, &mut |queue| unsafe { queue.enqueue(&op) })
     }
 
-    /// On a backend without addresses, whether a kernel cannot be given the span as it is.
+    /// On a backend without pointers, whether a kernel cannot be given the span as it is.
     fn is_out_of_reach(&self, span: Span<'_>) -> bool {
-        let alignment = self.shared().driver.capabilities.argument_alignment;
+        let alignment = self.shared().gate.capabilities.argument_alignment;
         span.bytes > 0 && (span.is_on_host() || !span.place().offset.is_multiple_of(alignment))
     }
 
@@ -148,36 +150,42 @@ impl Stream {
         geometry: Geometry,
         passed: &[Passed<'_>],
     ) -> Result<()> {
-        // SAFETY: the caller's promise. Each copy is new, as long as its span, and filled first.
+        let mut copies = Vec::new();
+        for (index, passed) in passed.iter().enumerate() {
+            if let Some(&operand) = passed.argument.memory()
+                && self.is_out_of_reach(operand.span)
+            {
+                let mut copy = DeviceBuffer::<u8>::unset(self, operand.span.bytes)?;
+                self.copy_span(operand.span, copy.part.span_mut())?;
+                copies.push((index, operand, copy));
+            }
+        }
+        let mut replaced = passed.to_vec();
+        for (index, operand, copy) in &copies {
+            replaced[*index].argument =
+                Argument::Buffer(Operand { span: copy.part.span(), write: operand.write });
+        }
+        // SAFETY: the caller's promise, by which memory that is written is borrowed mutably.
         unsafe {
-            let mut copies = Vec::new();
-            for (index, argument) in passed.iter().enumerate() {
-                if let What::Memory(operand) = argument.what
-                    && self.is_out_of_reach(operand.span)
-                {
-                    let copy = DeviceBuffer::<u8>::uninit(self, operand.span.bytes)?;
-                    self.copy_span(operand.span, copy.part.span())?;
-                    copies.push((index, operand, copy));
-                }
-            }
-            let mut replaced = passed.to_vec();
-            for (index, operand, copy) in &copies {
-                replaced[*index].what =
-                    What::Memory(Operand { span: copy.part.span(), write: operand.write });
-            }
             self.launch_checked(kernel, geometry, &replaced)?;
-            let mut written = copies.iter().filter(|(_, operand, _)| operand.write);
-            written
-                .try_for_each(|(_, operand, copy)| self.copy_span(copy.part.span(), operand.span))
+            copies.iter().filter(|(_, operand, _)| operand.write).try_for_each(
+                |(_, operand, copy)| {
+                    self.copy_span(copy.part.span(), SpanMut::assume_unique(operand.span))
+                },
+            )
         }
     }
 }
 
 /// What is wrong with an argument, if anything, as the rest of a sentence.
 #[inline]
-fn mismatch(param: &Param, argument: &Passed<'_>) -> Option<String> {
-    let (id, name) = argument.element;
-    match (argument.texture.map(|(layout, _)| layout.kind), param.kind) {
+fn mismatch(param: &Param, passed: &Passed<'_>) -> Option<String> {
+    let (id, name) = passed.element;
+    let texture = match passed.argument {
+        Argument::Texture(_, desc) => Some(desc.layout.kind),
+        _ => None,
+    };
+    match (texture, param.kind) {
         (Some(given), ParamKind::Texture(wanted)) if given != wanted => {
             return Some(format!("is a texture of {given}, but the kernel takes one of {wanted}"));
         }
@@ -189,21 +197,21 @@ fn mismatch(param: &Param, argument: &Passed<'_>) -> Option<String> {
         }
         _ => {}
     }
-    let size = match (argument.what, param.kind) {
-        (What::Value(_), ParamKind::Buffer | ParamKind::WrittenBuffer) => {
+    let size = match (passed.argument, param.kind) {
+        (Argument::Value(_), ParamKind::Buffer | ParamKind::WrittenBuffer) => {
             return Some(format!("is a value of {name}, but the kernel takes memory"));
         }
-        (What::Memory(_), ParamKind::Value) => {
+        (Argument::Buffer(_), ParamKind::Value) => {
             return Some("is memory, but the kernel takes a value".to_owned());
         }
-        (What::Memory(Operand { write: false, .. }), ParamKind::WrittenBuffer) => {
+        (Argument::Buffer(Operand { write: false, .. }), ParamKind::WrittenBuffer) => {
             return Some("is written by the kernel, so pass it by `&mut`".to_owned());
         }
-        (What::Value(bytes), _) => bytes.len(),
-        (What::Memory(_), _) => POINTER,
+        (Argument::Value(bytes), _) => bytes.len(),
+        _ => POINTER,
     };
     if let Some(wanted) = param.size.filter(|&wanted| wanted != size) {
-        let given = if matches!(argument.what, What::Memory(_)) { "a pointer" } else { name };
+        let given = if passed.argument.memory().is_some() { "a pointer" } else { name };
         return Some(format!("has {size} bytes ({given}), but the kernel takes {wanted}"));
     }
     let (_, wanted) = param.element.filter(|&(wanted, _)| wanted != id)?;

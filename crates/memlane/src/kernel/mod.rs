@@ -10,8 +10,8 @@ mod launch;
 mod module;
 mod sampler;
 
+pub(crate) use arguments::Passed;
 pub use arguments::{KernelArg, KernelArgs};
-pub(crate) use arguments::{Passed, What};
 pub use closure::KernelFn;
 pub use grid::Grid;
 pub use module::{Kernel, Module};

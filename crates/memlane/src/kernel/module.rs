@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use memlane_core::Result;
 
-use crate::backend::{Call, Code, Driver, Function, ModuleId};
+use crate::backend::{Call, Code, Function, Gate, ModuleId};
 use crate::backend::{Place, Space};
 use crate::context::Context;
 use crate::memory::{Allocation, Backing};
@@ -37,15 +37,14 @@ pub struct Module {
 
 /// Dropped only once every launch has finished.
 struct Loaded {
-    driver: Arc<Driver>,
+    gate: Arc<Gate>,
     id: ModuleId,
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: the module is live, and no kernel or work needs it. A failure leaks it.
-        let _ =
-            self.driver.call(Call::Release, |backend| unsafe { backend.unload_module(self.id) });
+        let _ = self.gate.call(Call::Release, |backend| unsafe { backend.unload_module(self.id) });
     }
 }
 
@@ -57,7 +56,7 @@ impl Module {
     /// that it refuses, and `Unsupported` on other backends.
     #[doc(alias = "cuModuleLoadData")]
     pub fn load(ctx: &Context, image: impl AsRef<[u8]>) -> Result<Self> {
-        Self::new(ctx, Code::Image(image.as_ref()))
+        Self::new(ctx, Code::Binary(image.as_ref()))
     }
 
     /// Compiles CUDA C with NVRTC, or OpenCL C, for the context's device, and loads it. `options`
@@ -72,9 +71,9 @@ impl Module {
     }
 
     fn new(ctx: &Context, code: Code<'_>) -> Result<Self> {
-        let driver = &ctx.shared().driver;
-        let id = driver.call(Call::Create, |backend| backend.load_module(code))?;
-        let loaded = Backing::Owned(Box::new(Loaded { driver: Arc::clone(driver), id }));
+        let gate = &ctx.shared().gate;
+        let id = gate.call(Call::Create, |backend| backend.load_module(code))?;
+        let loaded = Backing::Owned(Box::new(Loaded { gate: Arc::clone(gate), id }));
         Ok(Self {
             id,
             code: Arc::new(Allocation::new(ctx.stream(), Place::nowhere(Space::Device), 0, loaded)),
@@ -91,7 +90,7 @@ impl Module {
         // SAFETY: the module is live while `self` is.
         let function = context
             .shared()
-            .driver
+            .gate
             .call(Call::Create, |backend| unsafe { backend.function(self.id, name) })?;
         Ok(Kernel::new(context, name, function, Some(self.clone())))
     }

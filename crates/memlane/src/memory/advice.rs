@@ -11,9 +11,10 @@ use memlane_core::{Error, ErrorKind, Location, MemoryAdvise, RangeAdvice, Result
 
 use super::sealed::Spanned;
 use super::{DeviceMemory, Span};
-use crate::backend::{Call, Hints, Space};
-use crate::device::Device;
-use crate::stream::Stream;
+use crate::backend::ext::Hints;
+use crate::backend::{Call, Space};
+use crate::context::Device;
+use crate::context::Stream;
 
 impl Device {
     /// This device as a place for its own backend's [`DeviceMemory`] to be advised about, or
@@ -103,7 +104,7 @@ impl<T: Pod> DeviceMemory<T> {
 impl Span<'_> {
     fn check_location(self, location: Location) -> Result<()> {
         let shared = self.allocation.home.shared();
-        shared.driver.check()?;
+        shared.gate.check()?;
         let backend = shared.device.backend();
         match location {
             Location::Device(index)
@@ -123,7 +124,7 @@ impl Span<'_> {
     /// Calls `give`, if the span has pages that a driver moves.
     fn hint<R: Default>(self, call: Call, give: impl FnOnce(&dyn Hints) -> Result<R>) -> Result<R> {
         let has_pages = self.bytes > 0 && self.allocation.place.space == Space::Managed;
-        self.allocation.home.shared().driver.call(call, |backend| {
+        self.allocation.home.shared().gate.call(call, |backend| {
             backend.hints().filter(|_| has_pages).map_or_else(|| Ok(R::default()), give)
         })
     }

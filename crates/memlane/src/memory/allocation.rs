@@ -8,12 +8,13 @@ use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, Result};
 
 use super::mirror::Mirror;
 use crate::backend::{ALIGNMENT, Place, Space};
-use crate::bytes::size_of_slice;
+
+use crate::backend::Owner;
+use crate::context::Stream;
+use crate::diagnostics::trace;
 use crate::order::{Pending, Tracker};
 use crate::pool::{Block, Lease};
-use crate::stream::{Owner, Stream};
-use crate::threads;
-use crate::trace::trace;
+use crate::sync::threads;
 
 pub(crate) struct Allocation {
     pub(crate) place: Place,
@@ -74,7 +75,7 @@ impl Allocation {
     /// The bytes in a new allocation of `len` values, if one can be made at all.
     #[inline]
     pub(crate) fn size_for<T>(home: &Stream, len: usize) -> Result<usize> {
-        home.shared().driver.check()?;
+        home.shared().gate.check()?;
         if align_of::<T>() > ALIGNMENT {
             let message = format!(
                 "elements may need an alignment of at most {ALIGNMENT} bytes, not {}",
@@ -94,15 +95,16 @@ impl Allocation {
         Ok(Self::of_block(home, home.shared().memory.allocate(home.arena(), bytes)?, bytes))
     }
 
-    /// The same, built where it will stay: moving it there is a good part of the cost.
+    /// Like [`Self::on_device`], but written straight into its `Arc`. An allocation is large, and
+    /// copying it there would be a good part of the cost.
     pub(super) fn shared_on_device(home: &Stream, bytes: usize) -> Result<Arc<Self>> {
-        let shared = super::handle::shell();
         let pool = &home.shared().memory;
         let found = if bytes > 0 { pool.allocate_at_hand(home.arena(), bytes) } else { None };
         let Some(Block { lease, place, mut pending, .. }) = found else {
             return Self::on_device(home, bytes).map(Arc::new);
         };
         trace!(bytes, space = ?place.space, "allocation");
+        let shared = super::handle::shell();
         // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
         unsafe {
             let allocation = Arc::as_ptr(&shared).cast::<Self>().cast_mut();
@@ -135,9 +137,7 @@ impl Allocation {
         allocation.tracker.inherit(&mut block.pending, bytes);
         allocation
     }
-}
 
-impl Allocation {
     pub(super) fn is_pooled(&self) -> bool {
         matches!(self.backing, Backing::DevicePool(_) | Backing::PinnedPool(_))
     }
@@ -148,7 +148,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let backing = mem::replace(&mut self.backing, Backing::Nothing);
         let shared = self.home.shared();
-        if shared.driver.is_forked() {
+        if shared.gate.is_forked() {
             return mem::forget((backing, self.mirror.take()));
         }
         trace!(bytes = self.bytes, space = ?self.place.space, "release");
@@ -175,3 +175,18 @@ impl Drop for Allocation {
 // The owner is never looked at, and no user code runs while the rest is half changed.
 impl UnwindSafe for Allocation {}
 impl RefUnwindSafe for Allocation {}
+
+/// The bytes in `len` values of `T`, which like a `Vec`'s may not pass `isize::MAX`.
+#[inline]
+pub(crate) fn size_of_slice<T>(len: usize) -> Result<usize> {
+    match len.checked_mul(size_of::<T>()) {
+        Some(bytes) if bytes <= isize::MAX as usize => Ok(bytes),
+        _ => Err(overflow(len, size_of::<T>())),
+    }
+}
+
+#[cold]
+fn overflow(len: usize, size: usize) -> Error {
+    let message = format!("{len} elements of {size} bytes each are more than an address can count");
+    Error::new(ErrorKind::SizeOverflow, message)
+}

@@ -5,7 +5,7 @@ use memlane_core::Result;
 
 use super::linear::{source, target};
 use super::{Allocation, Part, or_panic};
-use crate::stream::Stream;
+use crate::context::Stream;
 
 /// Memory on the device that the host cannot read: the everyday kind.
 ///
@@ -29,7 +29,7 @@ pub struct DeviceBuffer<T> {
 }
 
 source!(DeviceBuffer<T>, |buffer| buffer.part.span(), buffer.part.len);
-target!(DeviceBuffer<T>);
+target!(DeviceBuffer<T>, |buffer| buffer.part.span_mut());
 
 impl<T: Pod> DeviceBuffer<T> {
     /// Makes `len` zeros.
@@ -47,12 +47,9 @@ impl<T: Pod> DeviceBuffer<T> {
     /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
         let stream = on.as_ref();
-        // SAFETY: the buffer is new and of this stream, and is filled before anyone else has it.
-        unsafe {
-            let buffer = Self::uninit(stream, len)?;
-            stream.fill_span(buffer.part.span(), &[0])?;
-            Ok(buffer)
-        }
+        let mut buffer = Self::unset(stream, len)?;
+        stream.fill_span(buffer.part.span_mut(), &[0])?;
+        Ok(buffer)
     }
 
     /// Makes `len` elements without setting them, which starts no work on the device.
@@ -64,7 +61,13 @@ impl<T: Pod> DeviceBuffer<T> {
     /// No element may be read before it is written. Until then it may hold an earlier buffer's data.
     #[inline]
     pub unsafe fn uninit(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
-        let stream = on.as_ref();
+        Self::unset(on.as_ref(), len)
+    }
+
+    /// A buffer that may hold an earlier one's data. That is no undefined behaviour, but users are
+    /// promised zeros or their own data, so it must be written before they get it.
+    #[inline]
+    pub(crate) fn unset(stream: &Stream, len: usize) -> Result<Self> {
         let bytes = Allocation::size_for::<T>(stream, len)?;
         Ok(Self { part: Part::shared(Allocation::shared_on_device(stream, bytes)?, len) })
     }

@@ -1,7 +1,6 @@
 //! Buffers that are made as a [`MemConfig`] says: exactly so on OpenCL, and elsewhere from the
 //! nearest kind of memory. The access limits sit in the allocation, so views keep them too.
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -12,9 +11,10 @@ use super::allocation::Limits;
 use super::linear::{source, target};
 use super::registered::{Loan, RawVec, register};
 use super::{Allocation, PageLockedMemory, Part};
-use crate::backend::opencl::OpenCl;
-use crate::backend::{Backend, BackendKind, Call, Space};
-use crate::stream::{Owner, Stream};
+
+use crate::backend::Owner;
+use crate::backend::{Backend, Call, Space};
+use crate::context::Stream;
 
 /// A buffer with the location and the access limits of a [`MemConfig`], or of a bare [`MemLocation`].
 ///
@@ -50,13 +50,13 @@ use crate::stream::{Owner, Stream};
 ///
 /// Memory that is kept in place cannot go before its buffer, even if that is not used again:
 ///
-/// ```compile_fail,E0505
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let mut data = vec![0_u8; 8];
-/// let buffer = ConfiguredBuffer::from_mut_slice(&ctx, MemLocation::KeepInPlace, &mut data).unwrap();
-/// drop(data);
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let mut data = vec![0_u8; 8];"
+    "let buffer = ConfiguredBuffer::from_mut_slice(&ctx, MemLocation::KeepInPlace, &mut data).unwrap();"
+    => E0505 "drop(data);";
+}]
 #[doc(alias("clCreateBuffer", "cl_mem"))]
 pub struct ConfiguredBuffer<'a, T> {
     part: Part<T>,
@@ -67,7 +67,7 @@ pub struct ConfiguredBuffer<'a, T> {
 }
 
 source!(ConfiguredBuffer<'_, T>, |buffer| buffer.part.span(), buffer.part.len);
-target!(ConfiguredBuffer<'_, T>);
+target!(ConfiguredBuffer<'_, T>, |buffer| buffer.part.span_mut());
 
 impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     /// Makes `len` zeros, at the one location that takes no data: `AllocOnDevice`.
@@ -91,12 +91,10 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
             return Ok(Self::of_part(PageLockedMemory::try_zeros(stream, len)?.part, config));
         }
         let bytes = Allocation::size_for::<T>(stream, len)?;
-        // SAFETY: the location takes no data, and the buffer is new and of this stream.
-        unsafe {
-            let part = Part::new(with_flags(stream, config, bytes, 0, None)?, len);
-            stream.fill_span(part.span(), &[0])?;
-            Ok(Self::of_part(part, config))
-        }
+        // SAFETY: the location takes no data.
+        let mut part = Part::new(unsafe { with_flags(stream, config, bytes, 0, None) }?, len);
+        stream.fill_span(part.span_mut(), &[0])?;
+        Ok(Self::of_part(part, config))
     }
 
     /// What it was made with.
@@ -112,12 +110,10 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     #[doc(alias = "clGetMemObjectInfo")]
     pub fn flags(&self) -> Result<MemFlags> {
         let allocation = &self.part.allocation;
-        allocation.home.shared().driver.call(Call::Query, |backend| {
-            match (backend as &dyn Any).downcast_ref::<OpenCl>() {
+        allocation.home.shared().gate.call(Call::Query, |backend| {
+            match backend.buffer_flags() {
                 // SAFETY: the allocation keeps its block alive.
-                Some(opencl) if allocation.bytes > 0 => unsafe {
-                    opencl.flags_of(allocation.place)
-                },
+                Some(flags) if allocation.bytes > 0 => unsafe { flags.flags_of(allocation.place) },
                 _ => Ok(self.config.into()),
             }
         })
@@ -164,7 +160,7 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
         };
         let span = self.part.span();
         span.check_host_access(false)?;
-        span.allocation.home.shared().driver.check_process()?;
+        span.allocation.home.shared().gate.check_process()?;
         span.allocation.tracker.wait(span.range(), true)?;
         drop(self.part);
         // SAFETY: all work on the elements has finished, and no more can start.
@@ -182,7 +178,7 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
 
 /// Whether the backend's own buffers have flags.
 pub(crate) fn has_flags(stream: &Stream) -> bool {
-    stream.shared().driver.capabilities.kind == BackendKind::OpenCl
+    stream.shared().gate.backend().buffer_flags().is_some()
 }
 
 /// # Safety
@@ -209,7 +205,7 @@ unsafe fn in_place(
 }
 
 /// # Safety
-/// The backend [has flags](has_flags), and `host` is as [`OpenCl::allocate_configured`] needs.
+/// The backend [has flags](has_flags), and `host` is as `BufferFlags::allocate_configured` needs.
 unsafe fn with_flags(
     stream: &Stream,
     config: MemConfig,
@@ -222,14 +218,16 @@ unsafe fn with_flags(
         return Ok(Allocation::empty(stream, Space::Device));
     }
     // Some drivers accept any size, and fail at the first use.
-    if bytes > shared.driver.capabilities.max_block {
+    if bytes > shared.gate.capabilities.max_block {
         return Err(shared.memory.out_of_memory(bytes));
     }
     // SAFETY: the caller's promise, and `free` frees such a block.
     unsafe {
         Allocation::unpooled(stream, bytes, storage, &|backend: &dyn Backend| {
-            let opencl = (backend as &dyn Any).downcast_ref::<OpenCl>();
-            opencl.expect("only OpenCL has flags").allocate_configured(config, bytes, host)
+            backend
+                .buffer_flags()
+                .expect("the caller has asked")
+                .allocate_configured(config, bytes, host)
         })
     }
 }

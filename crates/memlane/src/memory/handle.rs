@@ -1,14 +1,13 @@
 //! A memory object's share in its allocation.
 //!
-//! Most allocations only ever have one owner. Ending such an `Arc` takes two atomic operations and a
-//! `free`, a third of all that allocating and dropping costs. So the emptied `Arc` is kept instead,
-//! for the thread's next allocation.
+//! Most allocations only ever have one owner. Freeing such an `Arc` and allocating the next is a good
+//! part of what making and dropping a buffer costs. So the emptied `Arc` is kept instead, for the thread's
+//! next allocation.
 
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
 use super::Allocation;
 
@@ -24,7 +23,7 @@ pub(super) fn shell() -> Shell {
     SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Arc::new_uninit)
 }
 
-/// An `Arc` whose weak references only tell allocations apart, and must never be upgraded.
+/// An `Arc` that, if it is the only reference, leaves its heap block to the thread when dropped.
 pub(crate) struct Handle(ManuallyDrop<Arc<Allocation>>);
 
 impl Handle {
@@ -54,11 +53,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut allocation = unsafe { ManuallyDrop::take(&mut self.0) };
-        // ThreadSanitizer does not see fences, so tests ask in the slow way as well.
-        let asks_twice = cfg!(feature = "unstable-testing");
-        if !is_only_reference(&allocation)
-            || (asks_twice && Arc::get_mut(&mut allocation).is_none())
-        {
+        if Arc::get_mut(&mut allocation).is_none() {
             return;
         }
         let raw = Arc::into_raw(allocation).cast_mut();
@@ -70,15 +65,4 @@ impl Drop for Handle {
         };
         let _ = SPARE.try_with(|spare| spare.set(Some(shell)));
     }
-}
-
-/// With no other strong reference, and no upgrades, neither count can rise from 1 and 0.
-#[inline]
-fn is_only_reference(allocation: &Arc<Allocation>) -> bool {
-    let is_last = Arc::strong_count(allocation) == 1;
-    // Each fence pairs with the release in other references' drops.
-    std::sync::atomic::fence(Acquire);
-    let is_only = is_last && Arc::weak_count(allocation) == 0;
-    std::sync::atomic::fence(Acquire);
-    is_only
 }

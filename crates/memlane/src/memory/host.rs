@@ -1,16 +1,17 @@
 //! The host's access to pinned and managed memory. It waits for the work that conflicts with it.
 
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use memlane_core::Result;
 
-use super::{Part, Span};
+use super::{Part, Span, SpanMut};
 
-/// The bytes that one thread zeroes or copies at a time.
-const SHARE: usize = 1 << 20;
+/// The bytes that one thread zeroes at a time.
+const CHUNK: usize = 1 << 20;
 
-impl Span<'_> {
+impl<'a> Span<'a> {
     /// Waits until the host may read, or write, the span, and returns its first byte.
     ///
     /// The span is pinned or managed memory. The pointer is good while the borrow that the span
@@ -18,7 +19,7 @@ impl Span<'_> {
     #[inline]
     pub(crate) fn host_ptr(self, write: bool) -> Result<*mut u8> {
         let allocation = self.allocation;
-        allocation.home.shared().driver.check_process()?;
+        allocation.home.shared().gate.check_process()?;
         if self.bytes == 0 {
             return Ok(NonNull::dangling().as_ptr());
         }
@@ -29,17 +30,25 @@ impl Span<'_> {
         Ok(self.place().host_ptr())
     }
 
-    /// Sets every byte to 0, on all the workers.
-    ///
-    /// # Safety
-    /// The span is pinned memory, and nothing else on the host uses it.
-    pub(super) unsafe fn zero_on_host(self) -> Result<()> {
-        let start = self.host_ptr(true)?.expose_provenance();
-        self.allocation.home.shared().workers.for_each(self.bytes.div_ceil(SHARE), &|index| {
-            let (at, first) = (index * SHARE, ptr::with_exposed_provenance_mut::<u8>(start));
-            // SAFETY: each index has its own part of the span, and the device has finished with it.
-            unsafe { first.add(at).write_bytes(0, SHARE.min(self.bytes - at)) };
-        });
+    /// Waits for the writes to the span, which is pinned or managed memory, and gives its bytes.
+    pub(crate) fn host_bytes(self) -> Result<&'a [u8]> {
+        // SAFETY: the bytes are live, earlier writes have finished, and the borrow lets none start.
+        Ok(unsafe { std::slice::from_raw_parts(self.host_ptr(false)?, self.bytes) })
+    }
+}
+
+impl<'a> SpanMut<'a> {
+    /// Waits for all work on the span, which is pinned or managed memory, and gives its bytes.
+    pub(crate) fn into_host_bytes(self) -> Result<&'a mut [u8]> {
+        let span = self.into_span();
+        // SAFETY: the bytes are live and ours alone, and the device has finished with them.
+        Ok(unsafe { std::slice::from_raw_parts_mut(span.host_ptr(true)?, span.bytes) })
+    }
+
+    /// Sets every byte of pinned memory to 0, on several threads.
+    pub(super) fn zero_on_host(self) -> Result<()> {
+        let threads = Arc::clone(&self.as_span().allocation.home.shared().thread_pool);
+        threads.for_each_chunk(self.into_host_bytes()?, CHUNK, &|_, chunk| chunk.fill(0));
         Ok(())
     }
 }

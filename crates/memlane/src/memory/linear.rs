@@ -55,10 +55,16 @@ macro_rules! source {
     };
 }
 
-/// Makes a `Source` a `Target` with views.
+/// Makes a `Source` a `Target` with views, given an expression for its mutable span.
 macro_rules! target {
-    ($name:ident<$($life:lifetime,)? T>) => {
-        impl<T: bytemuck::Pod> $crate::memory::sealed::Writable for $name<$($life,)? T> {}
+    ($name:ident<$($life:lifetime,)? T>, |$this:ident| $span:expr) => {
+        impl<T: bytemuck::Pod> $crate::memory::sealed::Writable for $name<$($life,)? T> {
+            #[inline]
+            fn span_mut(&mut self) -> $crate::memory::SpanMut<'_> {
+                let $this = self;
+                $span
+            }
+        }
 
         impl<T: bytemuck::Pod> $crate::memory::Target<T> for $name<$($life,)? T> {}
 
@@ -80,7 +86,7 @@ macro_rules! target {
             #[track_caller]
             #[inline]
             pub fn view_mut(&mut self, range: impl std::ops::RangeBounds<usize>) -> $crate::memory::ViewMut<'_, T> {
-                $crate::memory::ViewMut::assume_unique(self.view(range))
+                $crate::memory::ViewMut::of(self).narrow(range)
             }
 
             /// Borrows the elements before `mid` and the rest, so that two streams can write them
@@ -90,8 +96,7 @@ macro_rules! target {
             /// If `mid` is past the end.
             #[track_caller]
             pub fn split_at_mut(&mut self, mid: usize) -> ($crate::memory::ViewMut<'_, T>, $crate::memory::ViewMut<'_, T>) {
-                let unique = $crate::memory::ViewMut::assume_unique;
-                (unique(self.view(..mid)), unique(self.view(mid..)))
+                $crate::memory::ViewMut::of(self).split(mid)
             }
 
             /// Borrows the elements as views of `chunk_len` each; the last may be shorter.
@@ -109,7 +114,7 @@ macro_rules! target {
             /// If `chunk_len` is 0.
             #[track_caller]
             pub fn chunk_views_mut(&mut self, chunk_len: usize) -> Vec<$crate::memory::ViewMut<'_, T>> {
-                self.chunk_views(chunk_len).into_iter().map($crate::memory::ViewMut::assume_unique).collect()
+                $crate::memory::ViewMut::of(self).into_chunks(chunk_len)
             }
         }
     };

@@ -1,7 +1,7 @@
-//! Memory that both host and device use.
+//! Managed memory, which both host and device use.
 //!
-//! The driver accepts more managed memory than the device holds, and can then hang. So the bytes are
-//! counted over the whole process, and never pass what the device has free.
+//! The driver accepts more managed memory than the device holds, and can then hang. So managed bytes are
+//! counted over the whole process, in [`PROMISED`], and a request fails if it could pass what is free.
 
 use std::sync::Arc;
 
@@ -11,12 +11,12 @@ use memlane_core::{Error, ErrorKind, MemoryType, Result};
 use super::linear::{continuous, source, target};
 use super::mirror::Mirror;
 use super::{Allocation, Backing, PageLockedMemory, Part, or_panic};
-use crate::addresses::{self, Layer};
-use crate::backend::{BackendKind, Call, Driver, Place, Space};
-use crate::device::Device;
-use crate::os::PerProcess;
-use crate::size::Bytes;
-use crate::stream::Stream;
+use crate::backend::{Call, Gate, Origin, OwnedBlock, Space};
+use crate::context::Device;
+use crate::context::Stream;
+use crate::diagnostics::Bytes;
+use crate::pool::address_map::{Layer, Listing};
+use crate::sync::PerProcess;
 
 /// The managed bytes on each device.
 static PROMISED: PerProcess<Vec<(Device, usize)>> = PerProcess::new(Vec::new());
@@ -44,7 +44,7 @@ pub struct DeviceMemory<T> {
 }
 
 source!(DeviceMemory<T>, |memory| memory.part.span(), memory.part.len);
-target!(DeviceMemory<T>);
+target!(DeviceMemory<T>, |memory| memory.part.span_mut());
 continuous!(DeviceMemory<T>);
 
 impl<T: Pod> DeviceMemory<T> {
@@ -64,29 +64,28 @@ impl<T: Pod> DeviceMemory<T> {
     /// would be more than the device has free.
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
         let stream = on.as_ref();
-        let driver = &stream.shared().driver;
+        let gate = &stream.shared().gate;
         let bytes = Allocation::size_for::<T>(stream, len)?;
         let allocation = match bytes {
             0 => Allocation::empty(stream, Space::Managed),
-            _ if is_mirrored(driver) => mirrored(stream, bytes)?,
+            _ if is_mirrored(gate) => mirrored(stream, bytes)?,
             _ => managed(stream, bytes)?,
         };
-        let part = Part::new(allocation, len);
-        // A mirror starts as zeros, and so do the CPU backend's new pages.
-        if part.allocation.mirror.is_none() && driver.capabilities.kind != BackendKind::Cpu {
-            // SAFETY: the memory is new, and of this stream.
-            unsafe { stream.fill_span(part.span(), &[0]) }?;
+        let mut part = Part::new(allocation, len);
+        // A mirror starts as zeros.
+        if part.allocation.mirror.is_none() && !gate.capabilities.allocates_zeros {
+            stream.fill_span(part.span_mut(), &[0])?;
         }
         Ok(Self { part })
     }
 }
 
-fn is_mirrored(driver: &Driver) -> bool {
+fn is_mirrored(gate: &Gate) -> bool {
     #[cfg(feature = "unstable-testing")]
-    if driver.hooks.force_mirrors.load(std::sync::atomic::Ordering::Relaxed) {
+    if gate.hooks.force_mirrors.load(std::sync::atomic::Ordering::Relaxed) {
         return true;
     }
-    !driver.capabilities.concurrent_managed
+    !gate.capabilities.concurrent_managed
 }
 
 fn mirrored(stream: &Stream, bytes: usize) -> Result<Allocation> {
@@ -99,23 +98,25 @@ fn mirrored(stream: &Stream, bytes: usize) -> Result<Allocation> {
 fn managed(stream: &Stream, bytes: usize) -> Result<Allocation> {
     let shared = stream.shared();
     let mut refusal = None;
-    let made = shared.memory.charge(bytes, &mut || {
+    let made = shared.memory.reserve_unpooled(bytes, &mut || {
         let promise =
             Promise::new(stream, bytes).inspect_err(|error| refusal = Some(error.clone()))?;
         refusal = None;
-        let place = shared
-            .driver
-            .call(Call::Allocate, |backend| backend.allocate(Space::Managed, bytes))?;
-        addresses::insert(Layer::Block, place.host..place.host + bytes, MemoryType::Device);
-        Ok(ManagedBlock { driver: Arc::clone(&shared.driver), place, promise })
+        let place =
+            shared.gate.call(Call::Allocate, |backend| backend.allocate(Space::Managed, bytes))?;
+        let listing =
+            Listing::new(Layer::Block, place.host..place.host + bytes, MemoryType::Device);
+        // SAFETY: the block is new, and an allocation drops its owner once its work has finished.
+        let block = unsafe { OwnedBlock::new(&shared.gate, place, bytes, Origin::Allocated, None) };
+        Ok((place, (listing, block, promise)))
     });
-    let (block, charge) = made.map_err(|error| match refusal {
+    let ((place, owner), reservation) = made.map_err(|error| match refusal {
         Some(refusal) if refusal.kind() == ErrorKind::OutOfMemory => {
             error.context(refusal.to_string())
         }
         _ => error,
     })?;
-    Ok(Allocation::new(stream, block.place, bytes, Backing::Owned(Box::new((block, charge)))))
+    Ok(Allocation::new(stream, place, bytes, Backing::Owned(Box::new((owner, reservation)))))
 }
 
 /// Managed bytes that are counted in [`PROMISED`].
@@ -127,8 +128,8 @@ struct Promise {
 impl Promise {
     fn new(stream: &Stream, bytes: usize) -> Result<Self> {
         let shared = stream.shared();
-        let told = shared.driver.call(Call::Query, |backend| backend.free_memory())?;
-        let free = told.unwrap_or(shared.driver.capabilities.total_memory);
+        let told = shared.gate.call(Call::Query, |backend| backend.free_memory())?;
+        let free = told.unwrap_or(shared.gate.capabilities.total_memory);
         let mut table = PROMISED.lock();
         let index =
             table.iter().position(|(device, _)| *device == shared.device).unwrap_or_else(|| {
@@ -157,22 +158,5 @@ impl Drop for Promise {
         {
             *promised -= self.bytes;
         }
-    }
-}
-
-/// Dropped only once all work on it has finished.
-struct ManagedBlock {
-    driver: Arc<Driver>,
-    place: Place,
-    promise: Promise,
-}
-
-impl Drop for ManagedBlock {
-    fn drop(&mut self) {
-        addresses::remove(Layer::Block, self.place.host);
-        // SAFETY: the backend made the block, and its allocation has waited. A failure leaks it.
-        let _ = self
-            .driver
-            .call(Call::Release, |backend| unsafe { backend.free(self.place, self.promise.bytes) });
     }
 }

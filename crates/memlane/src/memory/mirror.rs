@@ -11,28 +11,30 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use memlane_core::{MemoryType, Result};
 
 use super::Allocation;
-use crate::addresses::{self, Layer};
 use crate::backend::{Op, Place};
-use crate::lock::Lock;
+use crate::context::Stream;
 use crate::order::{Access, submit};
-use crate::stream::Stream;
+use crate::pool::address_map::{Layer, Listing};
+use crate::sync::Mutex;
 
 const HOST: u8 = 1;
 const DEVICE: u8 = 2;
 
 pub(super) struct Mirror {
+    /// First, so that it ends before the host copy can be handed out again.
+    _listing: Listing,
     host: Arc<Allocation>,
     /// The copies that are up to date, or will be once their listed work has run.
     current: AtomicU8,
-    refreshing: Lock<()>,
+    refreshing: Mutex<()>,
 }
 
 impl Mirror {
     /// `host` is pinned memory of the device copy's size, which is not 0, and holds the contents.
     pub(super) fn new(host: Arc<Allocation>) -> Self {
         let start = host.place.host_ptr().addr();
-        addresses::insert(Layer::Mirror, start..start + host.bytes, MemoryType::Device);
-        Self { host, current: AtomicU8::new(HOST), refreshing: Lock::default() }
+        let _listing = Listing::new(Layer::Mirror, start..start + host.bytes, MemoryType::Device);
+        Self { _listing, host, current: AtomicU8::new(HOST), refreshing: Mutex::default() }
     }
 
     /// Readies the device's copy for work on `stream`.
@@ -93,11 +95,5 @@ impl Mirror {
         stream.shared().count_moved(copy == DEVICE, copy == HOST, bytes);
         self.current.fetch_or(copy, Release);
         Ok(())
-    }
-}
-
-impl Drop for Mirror {
-    fn drop(&mut self) {
-        addresses::remove(Layer::Mirror, self.host.place.host_ptr().addr());
     }
 }

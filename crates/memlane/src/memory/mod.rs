@@ -16,13 +16,14 @@ mod managed;
 mod mirror;
 mod page_locked;
 mod registered;
-mod run;
+
 mod span;
+mod submit;
 mod traits;
 mod unpooled;
 mod view;
 
-pub(crate) use allocation::{Allocation, Backing};
+pub(crate) use allocation::{Allocation, Backing, size_of_slice};
 pub(crate) use array::count;
 pub use array::{Array, ArrayElement, Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Texture};
 pub use buffer::DeviceBuffer;
@@ -33,8 +34,8 @@ pub(crate) use linear::source;
 pub use managed::DeviceMemory;
 pub use page_locked::PageLockedMemory;
 pub use registered::RegisteredMemory;
-pub(crate) use run::Operand;
-pub(crate) use span::{Part, Span};
+pub(crate) use span::{Part, Span, SpanMut};
+pub(crate) use submit::Operand;
 pub(crate) use traits::sealed;
 pub use traits::{Continuous, Memory, Source, Target};
 pub use view::{View, ViewMut};

@@ -5,9 +5,9 @@ use memlane_core::Result;
 
 use super::linear::{continuous, source, target};
 use super::{Allocation, Part, or_panic};
-use crate::stream::Stream;
+use crate::context::Stream;
 
-/// Host memory that the device copies from and to directly, at the speed of the link.
+/// Host memory that the device copies from and to directly, at the speed of PCIe.
 ///
 /// It derefs to a slice, which waits for any copy that conflicts. It is ordinary cached memory, so
 /// the host reads it as fast as a `Vec`.
@@ -33,7 +33,7 @@ pub struct PageLockedMemory<T> {
 }
 
 source!(PageLockedMemory<T>, |memory| memory.part.span(), memory.part.len);
-target!(PageLockedMemory<T>);
+target!(PageLockedMemory<T>, |memory| memory.part.span_mut());
 continuous!(PageLockedMemory<T>);
 
 impl<T: Pod> PageLockedMemory<T> {
@@ -51,10 +51,9 @@ impl<T: Pod> PageLockedMemory<T> {
     /// # Errors
     /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
-        let (memory, zeroed) = Self::unset(on.as_ref(), len)?;
+        let (mut memory, zeroed) = Self::unset(on.as_ref(), len)?;
         if !zeroed {
-            // SAFETY: the memory is pinned, and nobody else has it yet.
-            unsafe { memory.part.span().zero_on_host() }?;
+            memory.part.span_mut().zero_on_host()?;
         }
         Ok(memory)
     }

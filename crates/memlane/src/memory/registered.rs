@@ -13,10 +13,11 @@ use memlane_core::{Error, ErrorKind, Result};
 
 use super::linear::{continuous, source, target};
 use super::{Allocation, Backing, Part, or_panic};
-use crate::addresses::{self, Layer};
-use crate::backend::{Call, Driver, Place, Space};
+use crate::backend::Owner;
+use crate::backend::{Call, Origin, OwnedBlock, Space};
 use crate::context::Context;
-use crate::stream::{Owner, Stream};
+use crate::context::Stream;
+use crate::pool::address_map::Listing;
 
 /// A slice or a `Vec` of yours, pinned in place, so that the device copies it directly.
 ///
@@ -39,13 +40,13 @@ use crate::stream::{Owner, Stream};
 ///
 /// The slice cannot go while it is registered, even if the registration is not used again:
 ///
-/// ```compile_fail,E0505
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let mut data = vec![0_u8; 8];
-/// let registered = RegisteredMemory::new(&ctx, &mut data);
-/// drop(data);
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let mut data = vec![0_u8; 8];"
+    "let registered = RegisteredMemory::new(&ctx, &mut data);"
+    => E0505 "drop(data);";
+}]
 #[doc(alias = "cudaHostRegister", alias = "cuMemHostRegister")]
 pub struct RegisteredMemory<'a, T> {
     part: Part<T>,
@@ -62,7 +63,7 @@ impl Drop for Loan<'_> {
 }
 
 source!(RegisteredMemory<'_, T>, |memory| memory.part.span(), memory.part.len);
-target!(RegisteredMemory<'_, T>);
+target!(RegisteredMemory<'_, T>, |memory| memory.part.span_mut());
 continuous!(RegisteredMemory<'_, T>);
 
 impl<'a, T: Pod> RegisteredMemory<'a, T> {
@@ -124,46 +125,25 @@ pub(super) unsafe fn register(
     bytes: usize,
     owner: Option<Owner>,
 ) -> Result<Allocation> {
-    let driver = &home.shared().driver;
-    driver.check()?;
+    let gate = &home.shared().gate;
+    gate.check()?;
     if bytes == 0 {
         return Ok(Allocation::empty(home, Space::Pinned));
     }
-    if !addresses::claim(address..address + bytes) {
+    let Some(listing) = Listing::of_registration(address..address + bytes) else {
         let message =
             format!("some of the {bytes} bytes at {address:#x} are pinned or managed already");
         return Err(Error::new(ErrorKind::AlreadyRegistered, message));
-    }
+    };
     // SAFETY: the caller's promise.
-    let place = driver
-        .call(Call::Register, |backend| unsafe { backend.register(address, bytes) })
-        .inspect_err(|_| addresses::remove(Layer::Registration, address))?;
+    let place = gate.call(Call::Register, |backend| unsafe { backend.register(address, bytes) })?;
     let borrowed = owner.is_none();
-    let registration = Registration { driver: Arc::clone(driver), place, owner };
+    // SAFETY: the block is new, and an allocation drops its owner once its work has finished.
+    let block = unsafe { OwnedBlock::new(gate, place, bytes, Origin::Registered, owner) };
     let mut allocation =
-        Allocation::new(home, place, bytes, Backing::Owned(Box::new(registration)));
+        Allocation::new(home, place, bytes, Backing::Owned(Box::new((listing, block))));
     allocation.borrowed = borrowed;
     Ok(allocation)
-}
-
-/// Dropped only once all work on it has finished.
-struct Registration {
-    driver: Arc<Driver>,
-    place: Place,
-    owner: Option<Owner>,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        // SAFETY: the backend registered the block, and its allocation has waited.
-        let ended =
-            self.driver.call(Call::Release, |backend| unsafe { backend.unregister(self.place) });
-        if ended.is_err() {
-            // Memory that the driver may still have pinned must not be used for something else.
-            std::mem::forget(self.owner.take());
-        }
-        addresses::remove(Layer::Registration, self.place.host);
-    }
 }
 
 /// A `Vec` taken apart, so that moving it says nothing of its elements, which the device may use.

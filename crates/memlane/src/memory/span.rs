@@ -1,6 +1,7 @@
-//! Ranges of an allocation: owned and typed, or borrowed and in bytes.
-
-#![forbid(unsafe_code)]
+//! Ranges of an allocation: a [`Part`] is owned and typed, and a [`Span`] is borrowed and in bytes.
+//!
+//! Spans carry Rust's borrows past the point where types are erased. Work that reads takes a `Span`, and
+//! work that writes takes a [`SpanMut`], so a copy, a fill or an upload is a safe function.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -11,9 +12,9 @@ use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, MemoryType, Resul
 use super::Allocation;
 use super::handle::Handle;
 use crate::backend::{Place, Space};
-use crate::stream::Stream;
+use crate::context::Stream;
 
-/// Bytes of an allocation. Whether they may be written is the business of whoever made it.
+/// Bytes of an allocation, borrowed so that no work can start to write them.
 #[derive(Clone, Copy)]
 #[allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits return it")]
 pub struct Span<'a> {
@@ -61,7 +62,7 @@ impl<'a> Span<'a> {
         if self.is_on_host() { MemoryType::PageLocked } else { MemoryType::Device }
     }
 
-    /// The stream for work that nobody named one for.
+    /// The stream for calls that take none, such as `to_vec`.
     pub(crate) fn home(self) -> &'a Stream {
         self.allocation.home.or_own()
     }
@@ -93,7 +94,7 @@ impl<'a> Span<'a> {
         let (name, size, align) = (std::any::type_name::<U>(), size_of::<U>(), align_of::<U>());
         // A device block without an address is aligned for any type.
         let place = self.place();
-        let base = if self.allocation.home.shared().driver.capabilities.addresses {
+        let base = if self.allocation.home.shared().gate.capabilities.pointers {
             place.handle
         } else {
             place.host
@@ -106,6 +107,50 @@ impl<'a> Span<'a> {
             return Ok(self.bytes / size);
         };
         Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+}
+
+/// Bytes of an allocation, borrowed so that no other work can start on them, and no slice shows them.
+#[allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits return it")]
+pub struct SpanMut<'a>(pub(super) Span<'a>);
+
+impl<'a> SpanMut<'a> {
+    /// # Safety
+    /// While the result is in use, nothing else reaches the span's bytes.
+    #[inline]
+    pub(crate) unsafe fn assume_unique(span: Span<'a>) -> Self {
+        Self(span)
+    }
+
+    /// Gives up the right to write.
+    #[inline]
+    pub(crate) fn into_span(self) -> Span<'a> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn as_span(&self) -> Span<'_> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.0.bytes
+    }
+
+    #[inline]
+    pub(crate) fn reborrow(&mut self) -> SpanMut<'_> {
+        SpanMut(self.0)
+    }
+
+    /// The bytes at `range`, counted from this span's start.
+    #[inline]
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
+        Self(self.0.part(range))
+    }
+
+    pub(crate) fn split_at(self, mid: usize) -> (Self, Self) {
+        (Self(self.0.part(0..mid)), Self(self.0.part(mid..self.0.bytes)))
     }
 }
 
@@ -142,6 +187,11 @@ impl<T> Part<T> {
     #[inline]
     pub(crate) fn span(&self) -> Span<'_> {
         Span { allocation: &self.allocation, offset: self.offset, bytes: self.len * size_of::<T>() }
+    }
+
+    #[inline]
+    pub(crate) fn span_mut(&mut self) -> SpanMut<'_> {
+        SpanMut(self.span())
     }
 
     /// Keeps the elements before `at`, which is at most `len`, and returns the rest.

@@ -5,23 +5,26 @@
 use bytemuck::Pod;
 use memlane_core::MemoryType;
 
-use crate::addresses;
-use crate::backend::cuda;
+use crate::backend;
+use crate::pool::address_map;
 
 #[allow(unreachable_pub, reason = "supertraits of public traits")]
 pub(crate) mod sealed {
-    use crate::memory::Span;
+    use crate::memory::{Span, SpanMut};
 
     pub trait Sealed {}
 
     // Another crate may implement a generic trait for our types, with an element type of its own.
     // So each such trait has a seal that holds for exactly the types and elements that it does.
     pub trait Holds<T> {}
-    pub trait Writable {}
+    pub trait Writable {
+        #[doc(hidden)]
+        fn span_mut(&mut self) -> SpanMut<'_>;
+    }
     pub trait Sliced<T> {}
 
     pub trait Spanned {
-        /// All the object's bytes. They may be written only while it is borrowed mutably.
+        /// All the object's bytes.
         #[doc(hidden)]
         fn span(&self) -> Span<'_>;
     }
@@ -53,8 +56,8 @@ impl<T> Memory for [T] {
             return MemoryType::Host;
         }
         let address = self.as_ptr().addr();
-        addresses::memory_type_at(address)
-            .or_else(|| cuda::memory_type_at(address))
+        address_map::memory_type_at(address)
+            .or_else(|| backend::memory_type_at(address))
             .unwrap_or(MemoryType::Host)
     }
 }
@@ -88,13 +91,14 @@ pub trait Source<T: Pod>: Memory + sealed::Spanned + sealed::Holds<T> + Send + S
 /// Memory that a stream can write: every [`Source`] but [`View`](crate::View) and
 /// [`ReadOnlyBuffer`](crate::interop::ReadOnlyBuffer).
 ///
-/// ```compile_fail,E0277
-/// use memlane::prelude::*;
-///
-/// let ctx = Context::new().unwrap();
-/// let buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
-/// ctx.stream().fill(&mut buffer.view(..), 1).unwrap();
-/// ```
+#[doc = refused! {
+    "use memlane::prelude::*;"
+    ""
+    "let ctx = Context::new().unwrap();"
+    "let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);"
+    => E0277 "ctx.stream().fill(&mut buffer.view(..), 1).unwrap();"
+    => but not "ctx.stream().fill(&mut buffer.view_mut(..), 1).unwrap();";
+}]
 pub trait Target<T: Pod>: Source<T> + sealed::Writable {}
 
 /// Memory that the host can use as a slice.
@@ -102,15 +106,15 @@ pub trait Target<T: Pod>: Source<T> + sealed::Writable {}
 /// Taking a slice waits for the device work that conflicts with it, and no such work can start
 /// while the slice lives:
 ///
-/// ```compile_fail,E0502
-/// use memlane::prelude::*;
-///
-/// let ctx = Context::new().unwrap();
-/// let mut pinned = PageLockedMemory::<u8>::zeros(&ctx, 8);
-/// let slice = pinned.as_slice();
-/// ctx.stream().fill(&mut pinned, 1).unwrap();
-/// assert_eq!(slice[0], 0);
-/// ```
+#[doc = refused! {
+    "use memlane::prelude::*;"
+    ""
+    "let ctx = Context::new().unwrap();"
+    "let mut pinned = PageLockedMemory::<u8>::zeros(&ctx, 8);"
+    "let slice = pinned.as_slice();"
+    => E0502 "ctx.stream().fill(&mut pinned, 1).unwrap();";
+    "assert_eq!(slice[0], 0);"
+}]
 pub trait Continuous<T>: sealed::Sliced<T> {
     /// Waits for unfinished writes, and gives the elements.
     ///

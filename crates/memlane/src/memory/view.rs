@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::linear::{source, target};
-use super::{Source, Span};
+use super::{Source, Span, SpanMut, Target};
 
 /// A range of a memory object that streams may read.
 ///
@@ -24,14 +24,14 @@ use super::{Source, Span};
 ///
 /// It cannot outlive its memory:
 ///
-/// ```compile_fail,E0505
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
-/// let view = buffer.view(..);
-/// drop(buffer);
-/// view.to_vec().unwrap();
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);"
+    "let view = buffer.view(..);"
+    => E0505 "drop(buffer);";
+    "view.to_vec().unwrap();"
+}]
 #[derive(Clone, Copy)]
 #[must_use = "a view does nothing until a stream is given it"]
 pub struct View<'a, T> {
@@ -57,18 +57,25 @@ pub struct View<'a, T> {
 ///
 /// Nothing else can use its memory meanwhile, so a copy's two sides never overlap:
 ///
-/// ```compile_fail,E0502
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);
-/// ctx.stream().copy(&buffer.view(0..4), &mut buffer.view_mut(2..6)).unwrap();
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, 8);"
+    => E0502 "ctx.stream().copy(&buffer.view(0..4), &mut buffer.view_mut(2..6)).unwrap();"
+    => but not "ctx.stream().copy(&buffer.view(0..4), &mut DeviceBuffer::zeros(&ctx, 4)).unwrap();";
+}]
 #[must_use = "a view does nothing until a stream is given it"]
-pub struct ViewMut<'a, T>(View<'a, T>);
+pub struct ViewMut<'a, T>(Elements<'a, T>);
+
+struct Elements<'a, T> {
+    span: SpanMut<'a>,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
 
 source!(View<'_, T>, |view| view.span, view.len);
-source!(ViewMut<'_, T>, |view| view.0.span, view.0.len);
-target!(ViewMut<'_, T>);
+source!(ViewMut<'_, T>, |view| view.0.span.as_span(), view.0.len);
+target!(ViewMut<'_, T>, |view| view.0.span.reborrow());
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
@@ -109,10 +116,45 @@ impl<'a, T: Pod> View<'a, T> {
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// The caller holds the only borrow of the view's elements for `'a`.
     #[inline]
-    pub(super) fn assume_unique(view: View<'a, T>) -> Self {
-        Self(view)
+    fn new(span: SpanMut<'a>, len: usize) -> Self {
+        Self(Elements { span, len, element: PhantomData })
+    }
+
+    #[inline]
+    pub(super) fn of(target: &'a mut impl Target<T>) -> Self {
+        let len = target.len();
+        Self::new(target.span_mut(), len)
+    }
+
+    #[track_caller]
+    #[inline]
+    pub(super) fn narrow(self, range: impl RangeBounds<usize>) -> Self {
+        let range = resolve(range.start_bound().cloned(), range.end_bound().cloned(), self.0.len);
+        Self::new(
+            self.0.span.part(range.start * size_of::<T>()..range.end * size_of::<T>()),
+            range.len(),
+        )
+    }
+
+    #[track_caller]
+    pub(super) fn split(self, mid: usize) -> (Self, Self) {
+        resolve(Bound::Unbounded, Bound::Excluded(mid), self.0.len);
+        let (low, high) = self.0.span.split_at(mid * size_of::<T>());
+        (Self::new(low, mid), Self::new(high, self.0.len - mid))
+    }
+
+    #[track_caller]
+    pub(super) fn into_chunks(mut self, chunk_len: usize) -> Vec<Self> {
+        assert!(chunk_len > 0, "the chunk length must not be 0");
+        let mut chunks = Vec::with_capacity(self.0.len.div_ceil(chunk_len));
+        while self.0.len > 0 {
+            let chunk;
+            let len = chunk_len.min(self.0.len);
+            (chunk, self) = self.split(len);
+            chunks.push(chunk);
+        }
+        chunks
     }
 
     /// Views the same bytes as elements of another type.
@@ -120,7 +162,8 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     /// # Errors
     /// `InvalidArgument` unless the bytes are a whole number of `U`, and aligned for it.
     pub fn cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
-        self.0.cast().map(ViewMut)
+        let len = self.0.span.as_span().len_as::<U>()?;
+        Ok(ViewMut::new(self.0.span, len))
     }
 }
 

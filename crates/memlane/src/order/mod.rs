@@ -19,4 +19,4 @@ pub(crate) use pending::Pending;
 pub(crate) use submit::{Access, Work, submit};
 pub(crate) use timeline::{Stamp, Timeline};
 pub(crate) use tracker::Tracker;
-pub(crate) use waiter::{Signal, Ticket};
+pub(crate) use waiter::Signal;

@@ -1,15 +1,16 @@
 //! The timelines of dropped streams.
 //!
-//! A stamp keeps its timeline's queue alive until it is known to be done, and nobody synchronizes a
-//! stream that is gone. So these are asked about whenever a new stream is made.
+//! A stamp keeps its timeline, and so its queue, alive until the work is known to be done. That is
+//! usually learnt by synchronizing, but nobody synchronizes a stream that is gone. So these timelines are
+//! polled whenever a new stream is made, which keeps their number from growing.
 
 use std::sync::{Arc, Weak};
 
 use super::Timeline;
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 #[derive(Default)]
-pub(crate) struct Orphans(Lock<Vec<Weak<Timeline>>>);
+pub(crate) struct Orphans(Mutex<Vec<Weak<Timeline>>>);
 
 impl Orphans {
     pub(crate) fn add(&self, timeline: &Arc<Timeline>) {

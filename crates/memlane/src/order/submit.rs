@@ -47,9 +47,9 @@ fn wait_for_conflicts(timeline: &Timeline, access: &Access<'_>) -> Result<()> {
     let conflicts = |earlier_writes: bool| {
         #[cfg(feature = "unstable-testing")]
         {
-            use crate::backend::hooks::Safeguard::{WaitForReads, WaitForWrites};
+            use crate::testing::Safeguard::{WaitForReads, WaitForWrites};
             let safeguard = if earlier_writes { WaitForWrites } else { WaitForReads };
-            if timeline.queue.driver.hooks.is_disabled(safeguard) {
+            if timeline.queue.gate.hooks.is_disabled(safeguard) {
                 return false;
             }
         }

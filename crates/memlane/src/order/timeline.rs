@@ -1,7 +1,10 @@
-//! A queue with a counter, and the events that tie counts to the device's progress.
+//! A timeline: a queue with a counter of the work put on it.
 //!
-//! The counter is raised after enqueueing and read before recording, so an event covers every count
-//! up to the one that it was read with. That is why submitting needs no lock.
+//! Recording an event for each piece of work would double its cost, and most is never waited for. So
+//! work is only counted, and an event (a *mark*) is recorded when someone needs to wait for a count.
+//!
+//! The counter is raised after enqueueing, and read before recording. An event therefore comes after all
+//! the work up to the count that was read for it, whatever other threads do, so submitting needs no lock.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,16 +15,16 @@ use memlane_core::{Error, ErrorKind, Result};
 
 use super::waiter::Waiter;
 use crate::backend::{Fence, Queue, Waiting};
-use crate::lock::Lock;
-use crate::threads::Courier;
+use crate::sync::Mutex;
+use crate::sync::SerialQueue;
 
 /// After another stream has needed an event, this many submissions record one at once. An event
 /// that is recorded late also covers later work, which would stop two streams from overlapping.
 const EAGER_SUBMISSIONS: u64 = 1024;
 /// The most events kept. Losing an old one only makes a wait longer than it need be.
-const MOST_MARKS: usize = 128;
+const MAX_MARKS: usize = 128;
 /// The most streams whose waits are remembered. Losing one only repeats a wait.
-const MOST_SEEN: usize = 32;
+const MAX_SEEN: usize = 32;
 
 #[derive(Clone, Debug)]
 struct Mark {
@@ -39,12 +42,12 @@ pub(crate) struct Timeline {
     completed: AtomicU64,
     eager_until: AtomicU64,
     /// In order of count.
-    marks: Lock<VecDeque<Mark>>,
+    marks: Mutex<VecDeque<Mark>>,
     /// For other timelines, the highest count that this queue already waits for.
-    seen: Lock<VecDeque<(u64, u64)>>,
+    seen: Mutex<VecDeque<(u64, u64)>>,
     pub(crate) waiter: Waiter,
     /// Runs the transfers that do not block their caller.
-    pub(crate) transfers: Courier,
+    pub(crate) transfers: SerialQueue,
 }
 
 impl Timeline {
@@ -57,10 +60,10 @@ impl Timeline {
             queue,
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
-            marks: Lock::default(),
-            seen: Lock::default(),
+            marks: Mutex::default(),
+            seen: Mutex::default(),
             waiter: Waiter::new(),
-            transfers: Courier::new("transfer"),
+            transfers: SerialQueue::new("transfer"),
         })
     }
 
@@ -87,7 +90,7 @@ impl Timeline {
             && let Err(cause) = self.synchronize()
         {
             let message = format!("work on a borrowed stream can no longer be followed: {cause}");
-            self.queue.driver.note(Error::new(ErrorKind::DeviceLost, message));
+            self.queue.gate.note(Error::new(ErrorKind::DeviceLost, message));
         }
     }
 
@@ -130,7 +133,7 @@ impl Timeline {
         let mut marks = self.marks.lock();
         let at = marks.partition_point(|other| other.count <= count);
         marks.insert(at, mark.clone());
-        while marks.len() > MOST_MARKS
+        while marks.len() > MAX_MARKS
             || marks.front().is_some_and(|old| old.count <= self.completed())
         {
             stale.extend(marks.pop_front());
@@ -151,7 +154,7 @@ impl Timeline {
         // On a borrowed queue, a count has no event only while it is being submitted, when the
         // queue is alive, or after the failure above.
         if self.queue.is_borrowed() {
-            self.queue.driver.check()?;
+            self.queue.gate.check()?;
         }
         Ok(Found::Nothing)
     }
@@ -180,7 +183,7 @@ impl Timeline {
         let mut seen = self.seen.lock();
         seen.retain(|&(id, _)| id != other.id);
         seen.push_front((other.id, mark.count));
-        seen.truncate(MOST_SEEN);
+        seen.truncate(MAX_SEEN);
         Ok(())
     }
 }

@@ -12,10 +12,10 @@ use memlane_core::Result;
 use smallvec::SmallVec;
 
 use super::{Pending, Stamp, Timeline};
-use crate::brief_lock::BriefLock;
+use crate::sync::SpinLock;
 
 /// Past this many uses, a stream's own are folded into one that spans them.
-const MOST_USES: usize = 32;
+const MAX_USES: usize = 32;
 /// The summary's timeline when there are several.
 const SEVERAL: u64 = u64::MAX >> 1;
 
@@ -32,7 +32,7 @@ type Uses = SmallVec<[Use; 2]>;
 pub(crate) struct Tracker {
     /// 0 with no uses. Else their timeline's id shifted left, with bit 0 set if any writes.
     summary: AtomicU64,
-    uses: BriefLock<Uses>,
+    uses: SpinLock<Uses>,
 }
 
 impl Tracker {
@@ -136,7 +136,7 @@ impl Tracker {
 }
 
 fn insert(uses: &mut Uses, mut new: Use) {
-    let crowded = uses.len() >= MOST_USES;
+    let crowded = uses.len() >= MAX_USES;
     let range = new.range.clone();
     uses.retain(|old| {
         let sibling = old.stamp.timeline.id == new.stamp.timeline.id && old.write == new.write;

@@ -1,55 +1,43 @@
 //! Wakes the futures that wait for one timeline's events.
 //!
-//! One thread waits for the events in the order in which they were recorded, those that nobody
-//! awaits yet included. So it is never stuck on a late event when an early one is wanted. Wakers are
-//! user code, and are cloned, woken and dropped with no lock held.
+//! One thread waits for the events in the order in which they were recorded, even those that nobody
+//! awaits yet. If it took them in the order of awaiting, it could be blocked on a late event while a
+//! task wants an early one that has long completed.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use memlane_core::Result;
-use smallvec::SmallVec;
 
 use crate::backend::{Fence, Queue, Waiting};
-use crate::lock::Lock;
-use crate::threads::{self, Courier};
+
+use crate::sync::{Mutex, Oneshot, SerialQueue, WakerKey};
 
 /// An event that futures can wait for.
 pub(crate) struct Signal {
     pub(crate) fence: Fence,
     /// Its position among its timeline's signals.
     serial: u64,
-    audience: Lock<Audience>,
-}
-
-#[derive(Default)]
-struct Audience {
     /// How the thread's wait ended.
-    outcome: Option<Result<()>>,
-    wakers: SmallVec<[(Ticket, Waker); 1]>,
-    tickets: u64,
+    pub(crate) outcome: Oneshot<Result<()>>,
 }
-
-/// Tells one future's waker from the others on a signal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ticket(u64);
 
 #[derive(Debug)]
 pub(crate) struct Waiter {
     /// The last serial. It is locked while recording, so that serials are in the queue's order.
-    recorded: Lock<u64>,
+    recorded: Mutex<u64>,
     /// The signals that the thread has not been given, by serial.
-    unwatched: Lock<VecDeque<(u64, Weak<Signal>)>>,
-    pub(super) thread: Courier,
+    unwatched: Mutex<VecDeque<(u64, Weak<Signal>)>>,
+    pub(super) thread: SerialQueue,
 }
 
 impl Waiter {
     pub(super) fn new() -> Self {
         Self {
-            recorded: Lock::default(),
-            unwatched: Lock::default(),
-            thread: Courier::new("waiter"),
+            recorded: Mutex::default(),
+            unwatched: Mutex::default(),
+            thread: SerialQueue::new("waiter"),
         }
     }
 
@@ -58,7 +46,7 @@ impl Waiter {
         let mut serial = self.recorded.lock();
         let fence = queue.record(Waiting::Asleep)?;
         *serial += 1;
-        let signal = Arc::new(Signal { fence, serial: *serial, audience: Lock::default() });
+        let signal = Arc::new(Signal { fence, serial: *serial, outcome: Oneshot::new() });
         let mut unwatched = self.unwatched.lock();
         if unwatched.len() == unwatched.capacity() {
             unwatched.retain(|(_, signal)| signal.strong_count() > 0);
@@ -70,24 +58,15 @@ impl Waiter {
         Ok(signal)
     }
 
-    /// Has `waker` woken once `signal` is passed, in place of the one that `ticket` stands for.
+    /// Has `waker` woken once `signal` is passed, in place of the one that `key` stands for.
     pub(crate) fn watch(
         &self,
         signal: &Signal,
-        ticket: &mut Option<Ticket>,
+        key: &mut Option<WakerKey>,
         waker: &Waker,
     ) -> Poll<Result<()>> {
-        signal.leave(ticket);
         self.hand_over(signal.serial)?;
-        let waker = waker.clone();
-        let mut audience = signal.audience.lock();
-        if let Some(outcome) = audience.outcome.clone() {
-            return Poll::Ready(outcome);
-        }
-        audience.tickets += 1;
-        let new = *ticket.insert(Ticket(audience.tickets));
-        audience.wakers.push((new, waker));
-        Poll::Pending
+        signal.outcome.poll(key, waker, |outcome| outcome.clone())
     }
 
     /// Gives the thread every signal up to `last`.
@@ -95,9 +74,10 @@ impl Waiter {
         let mut unwatched = self.unwatched.lock();
         let count = unwatched.partition_point(|&(serial, _)| serial <= last);
         if count > 0 {
-            let mut inbox = self.thread.inbox()?;
+            let mut submitter = self.thread.submitter()?;
             for (_, signal) in unwatched.drain(..count) {
-                inbox.push(Box::new(move || signal.upgrade().map_or((), Signal::wait_and_wake)));
+                submitter
+                    .push(Box::new(move || signal.upgrade().map_or((), Signal::wait_and_wake)));
             }
         }
         Ok(())
@@ -105,24 +85,10 @@ impl Waiter {
 }
 
 impl Signal {
-    /// Takes back the waker that `ticket` stands for, if any.
-    pub(crate) fn leave(&self, ticket: &mut Option<Ticket>) {
-        let Some(ticket) = ticket.take() else { return };
-        let mut audience = self.audience.lock();
-        let index = audience.wakers.iter().position(|&(other, _)| other == ticket);
-        let waker = index.map(|index| audience.wakers.swap_remove(index));
-        drop(audience);
-        drop(waker);
-    }
-
     fn wait_and_wake(self: Arc<Self>) {
-        let outcome = self.fence.synchronize();
-        let mut audience = self.audience.lock();
-        audience.outcome = Some(outcome);
-        let wakers = std::mem::take(&mut audience.wakers);
-        drop(audience);
+        let wake = self.outcome.set(self.fence.synchronize());
         // A woken task may end the process, which this thread must not meet inside the driver.
         drop(self);
-        wakers.into_iter().for_each(|(_, waker)| threads::wake(waker));
+        wake();
     }
 }

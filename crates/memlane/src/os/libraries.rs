@@ -1,29 +1,9 @@
 //! Asking which shared libraries the process has, without loading any or touching a file.
 
-/// Whether a loaded library's file name starts with `name`.
+/// Whether a loaded library's file name starts with `name`. It takes the dynamic loader's lock.
 #[cfg(target_os = "linux")]
 pub(crate) fn is_library_loaded(mut name: &str) -> bool {
     use std::ffi::{CStr, c_int, c_void};
-    use std::sync::Once;
-    use std::sync::atomic::AtomicBool;
-    use std::sync::atomic::Ordering::{Acquire, Release};
-
-    // A child that was forked during a search would find the loader locked for ever, so a fork
-    // takes its turn with the searches.
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    extern "C" fn take_turn() {
-        while TAKEN.swap(true, Acquire) {
-            std::thread::yield_now();
-        }
-    }
-    extern "C" fn end_turn() {
-        TAKEN.store(false, Release);
-    }
-    static WATCH: Once = Once::new();
-    WATCH.call_once(|| {
-        // SAFETY: the handlers only change an atomic, which is allowed around a fork.
-        _ = unsafe { libc::pthread_atfork(Some(take_turn), Some(end_turn), Some(end_turn)) }
-    });
 
     unsafe extern "C" fn matches(
         library: *mut libc::dl_phdr_info,
@@ -39,11 +19,9 @@ pub(crate) fn is_library_loaded(mut name: &str) -> bool {
         let file = path.to_bytes().rsplit(|&byte| byte == b'/').next();
         file.is_some_and(|file| file.starts_with(name.as_bytes())).into()
     }
-    take_turn();
+
     // SAFETY: `name` outlives the call, and the callback does not unwind.
-    let found = unsafe { libc::dl_iterate_phdr(Some(matches), (&raw mut name).cast()) };
-    end_turn();
-    found != 0
+    unsafe { libc::dl_iterate_phdr(Some(matches), (&raw mut name).cast()) != 0 }
 }
 
 /// The system does not tell.

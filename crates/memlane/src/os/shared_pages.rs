@@ -28,8 +28,20 @@ impl SharedPages {
         Ok(Self { address: system::map(name, bytes, false)?, bytes, created: None })
     }
 
-    pub(crate) fn address(&self) -> usize {
-        self.address
+    /// Gives up ownership, until [`Self::from_raw`], and returns the address.
+    pub(crate) fn into_raw(self) -> usize {
+        std::mem::ManuallyDrop::new(self).address
+    }
+
+    /// # Safety
+    /// `address` came from [`Self::into_raw`] on a mapping of `bytes`, and is used once. `created`
+    /// is the name if that mapping came from [`Self::create`].
+    pub(crate) unsafe fn from_raw(
+        address: usize,
+        bytes: usize,
+        created: Option<SharedName>,
+    ) -> Self {
+        Self { address, bytes, created }
     }
 }
 

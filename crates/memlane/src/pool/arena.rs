@@ -1,21 +1,23 @@
-//! The slabs of one stream.
+//! An arena: the slabs that one stream allocates from.
 //!
-//! A block that another stream is still using is parked, not listed, so that the next owner does
-//! not have to wait for that stream. It is listed once the work ends, or when memory runs short.
+//! A dropped block may still be in use. If that work is on the arena's own stream, the block can be
+//! handed out again at once, since the next owner's work queues behind it. If it is on another stream,
+//! the block is *parked* instead, because its next owner would have to wait for that stream. A parked
+//! block returns to the free lists once the work ends, or when memory runs short.
 //!
-//! The block that came back last is kept as it is, since the next request is often for the same size.
-//! Anything else lists it first, so nothing but the time taken shows that it was kept.
+//! The block that came back last is kept whole, since the next request is often for the same size. Any
+//! other call first returns it to the free lists, so only the time taken shows that it was kept.
 
 #![forbid(unsafe_code)]
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::heap::{Fit, Heap, NodeId};
-use super::supplier::Slab;
+use super::tlsf::{Fit, NodeId, Tlsf};
+use super::upstream::Slab;
 use super::{Block, Lease};
-use crate::brief_lock::{BriefGuard, BriefLock};
 use crate::order::Pending;
+use crate::sync::{SpinGuard, SpinLock};
 
 /// Small blocks have slabs of their own, so that they do not break up the large ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,28 +39,28 @@ impl Class {
 #[derive(Debug)]
 #[repr(align(128))]
 pub(crate) struct Arena {
-    stock: BriefLock<Stock>,
+    state: SpinLock<ArenaState>,
     abandoned: AtomicBool,
 }
 
 impl Arena {
     pub(super) fn new(home: u64) -> Self {
         Self {
-            stock: BriefLock::new(Stock { home, ..Stock::default() }),
+            state: SpinLock::new(ArenaState { home, ..ArenaState::default() }),
             abandoned: AtomicBool::new(false),
         }
     }
 
-    pub(super) fn lock(&self) -> BriefGuard<'_, Stock> {
-        let mut stock = self.stock.lock();
-        stock.list_latest();
-        stock
+    pub(super) fn lock(&self) -> SpinGuard<'_, ArenaState> {
+        let mut state = self.state.lock();
+        state.list_latest();
+        state
     }
 
     /// Locks it only to take or put a block, or for its credit.
     #[inline]
-    pub(super) fn lock_lightly(&self) -> BriefGuard<'_, Stock> {
-        self.stock.lock()
+    pub(super) fn lock_lightly(&self) -> SpinGuard<'_, ArenaState> {
+        self.state.lock()
     }
 
     /// Says that its stream has gone, so that others may have all its slabs.
@@ -71,7 +73,7 @@ impl Arena {
     }
 }
 
-/// A block that has come back, and is still handed out as far as its heap knows.
+/// A block that has come back, and is still handed out as far as its tlsf knows.
 #[derive(Clone, Copy, Debug)]
 struct Latest {
     class: Class,
@@ -81,28 +83,28 @@ struct Latest {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Stock {
+pub(super) struct ArenaState {
     /// The timeline whose work a new owner inherits at no cost.
     pub(super) home: u64,
-    /// Bytes that came back here, and that the ledger still counts as granted.
+    /// Bytes that came back here, and that the accounting still counts as granted.
     pub(super) credit: usize,
     latest: Option<Latest>,
-    heaps: [Heap; 2],
+    allocators: [Tlsf; 2],
     parked: Vec<(Class, NodeId, Pending)>,
     pub(super) parked_bytes: usize,
 }
 
-impl Stock {
+impl ArenaState {
     pub(super) fn is_empty(&self) -> bool {
-        self.heaps.iter().all(Heap::is_empty)
+        self.allocators.iter().all(Tlsf::is_empty)
     }
 
     pub(super) fn unused_bytes(&self) -> usize {
-        self.heaps.iter().map(Heap::unused_bytes).sum()
+        self.allocators.iter().map(Tlsf::unused_bytes).sum()
     }
 
     pub(super) fn nearly_fits(&self, size: usize) -> bool {
-        self.heaps[Class::of(size) as usize].nearly_fits(size)
+        self.allocators[Class::of(size) as usize].nearly_fits(size)
     }
 
     pub(super) fn take(&mut self, class: Class, size: usize, fit: Fit) -> Option<Block> {
@@ -115,38 +117,38 @@ impl Stock {
     pub(super) fn take_node(&mut self, class: Class, size: usize, fit: Fit) -> Option<NodeId> {
         let suits = |latest: &mut Latest| {
             latest.class == class
-                && self.heaps[class as usize].size(latest.node) == size
+                && self.allocators[class as usize].size(latest.node) == size
                 && fit.allows_slab(latest.emptied)
         };
         if let Some(Latest { node, .. }) = self.latest.take_if(suits) {
-            self.heaps[class as usize].pending(node).prune();
+            self.allocators[class as usize].pending(node).prune();
             return Some(node);
         }
         self.list_latest();
-        self.heaps[class as usize].take(size, fit)
+        self.allocators[class as usize].take(size, fit)
     }
 
     #[inline]
     fn list_latest(&mut self) {
         if let Some(Latest { class, node, .. }) = self.latest.take() {
-            self.heaps[class as usize].put(node);
+            self.allocators[class as usize].put(node);
         }
     }
 
     /// Adds a slab and hands out its first `size` bytes.
     pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> Block {
         let class = Class::of(size);
-        let node = self.heaps[class as usize].add_slab(slab, pending, size);
+        let node = self.allocators[class as usize].add_slab(slab, pending, size);
         self.block(class, node)
     }
 
     #[inline(always)]
     pub(super) fn block(&mut self, class: Class, node: NodeId) -> Block {
-        let heap = &mut self.heaps[class as usize];
+        let tlsf = &mut self.allocators[class as usize];
         Block {
             lease: Lease { node, class, lender: None },
-            place: heap.place(node),
-            pending: std::mem::take(heap.pending(node)),
+            place: tlsf.place(node),
+            pending: std::mem::take(tlsf.pending(node)),
             zeroed: false,
         }
     }
@@ -160,7 +162,7 @@ impl Stock {
             block.lease.lender.clone_from(&lender);
             blocks.push(block);
             if blocks.len() < sizes.len() {
-                node = self.heaps[class as usize].split(node, size);
+                node = self.allocators[class as usize].split(node, size);
             }
         }
         blocks
@@ -170,14 +172,14 @@ impl Stock {
     #[inline]
     pub(super) fn put(&mut self, class: Class, node: NodeId, pending: &mut Pending) -> bool {
         self.list_latest();
-        let heap = &mut self.heaps[class as usize];
+        let tlsf = &mut self.allocators[class as usize];
         if pending.is_only_on(self.home) {
-            let emptied = heap.slab_held_only_by(node);
+            let emptied = tlsf.slab_held_only_by(node);
             self.latest = Some(Latest { class, node, emptied });
-            heap.pending(node).absorb(pending);
+            tlsf.pending(node).absorb(pending);
             return emptied > 0;
         }
-        self.parked_bytes += heap.size(node);
+        self.parked_bytes += tlsf.size(node);
         self.parked.push((class, node, std::mem::take(pending)));
         true
     }
@@ -196,10 +198,10 @@ impl Stock {
         self.parked.retain_mut(|(class, node, pending)| {
             let ready = ready(pending);
             if ready {
-                let heap = &mut self.heaps[*class as usize];
-                self.parked_bytes -= heap.size(*node);
-                heap.pending(*node).absorb(pending);
-                heap.put(*node);
+                let tlsf = &mut self.allocators[*class as usize];
+                self.parked_bytes -= tlsf.size(*node);
+                tlsf.pending(*node).absorb(pending);
+                tlsf.put(*node);
             }
             !ready
         });
@@ -212,7 +214,7 @@ impl Stock {
     ) -> Vec<(Slab, Pending)> {
         let mut removed = Vec::new();
         for class in Class::ALL {
-            self.heaps[class as usize]
+            self.allocators[class as usize]
                 .remove_unused(&mut |size, pending| pick(class, size, pending), &mut removed);
         }
         removed

@@ -5,15 +5,15 @@
 //! unfinished work, which its next owner inherits, and a slab is freed only once that has finished.
 //! No lock is held across a wait, or across a call that allocates or frees.
 
+mod accounting;
+pub(crate) mod address_map;
 mod arena;
-mod bins;
-mod heap;
-mod ledger;
 mod refill;
 mod sizing;
 mod slots;
-mod supplier;
+mod tlsf;
 mod transit;
+mod upstream;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,13 +22,13 @@ use memlane_core::Result;
 
 use crate::backend::Place;
 use crate::order::Pending;
+pub(crate) use accounting::{Accounting, Reservation};
 pub(crate) use arena::Arena;
 use arena::Class;
-use heap::{Fit, NodeId};
-pub(crate) use ledger::{Charge, Ledger};
 use sizing::Sizing;
 pub(crate) use slots::{Share, Slot, Slots};
-pub(crate) use supplier::{Purpose, Supplier};
+use tlsf::{Fit, NodeId};
+pub(crate) use upstream::{Purpose, Upstream};
 
 /// A block that has been handed out.
 #[derive(Debug)]
@@ -51,29 +51,29 @@ pub(crate) struct Block {
 }
 
 pub(crate) struct Pool {
-    supplier: Supplier,
+    upstream: Upstream,
     sizing: Sizing,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) accounting: Arc<Accounting>,
 }
 
 impl Pool {
-    pub(crate) fn new(supplier: Supplier, limit: usize, cache_limit: usize) -> Self {
+    pub(crate) fn new(upstream: Upstream, limit: usize, cache_limit: usize) -> Self {
         Self {
-            sizing: Sizing::new(&supplier),
-            supplier,
-            ledger: Arc::new(Ledger::new(limit, cache_limit)),
+            sizing: Sizing::new(&upstream),
+            upstream,
+            accounting: Arc::new(Accounting::new(limit, cache_limit)),
         }
     }
 
     /// Makes an arena whose blocks are used on the timeline `home`, or on the host for 0.
     pub(crate) fn create_arena(&self, home: u64) -> Arc<Arena> {
         let arena = Arc::new(Arena::new(home));
-        self.ledger.add_arena(&arena);
+        self.accounting.add_arena(&arena);
         arena
     }
 
     fn arenas(&self) -> Vec<Arc<Arena>> {
-        self.ledger.arenas.lock().clone()
+        self.accounting.arenas.lock().clone()
     }
 
     /// Hands out a block for `bytes`, which is not 0.
@@ -82,7 +82,7 @@ impl Pool {
             Some(block) => Ok(block),
             None => {
                 let block = self.refill(arena, self.sizing.round(bytes), bytes)?;
-                self.ledger.add_live(bytes);
+                self.accounting.add_live(bytes);
                 Ok(block)
             }
         }
@@ -92,14 +92,14 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn allocate_at_hand(&self, arena: &Arena, bytes: usize) -> Option<Block> {
         let size = self.sizing.round(bytes);
-        let (class, mut stock) = (Class::of(size), arena.lock_lightly());
-        let node = stock.take_node(class, size, self.snug_fit(size))?;
-        let block = stock.block(class, node);
-        if let Some(rest) = stock.credit.checked_sub(bytes) {
-            stock.credit = rest;
+        let (class, mut state) = (Class::of(size), arena.lock_lightly());
+        let node = state.take_node(class, size, self.snug_fit(size))?;
+        let block = state.block(class, node);
+        if let Some(rest) = state.credit.checked_sub(bytes) {
+            state.credit = rest;
         } else {
-            drop(stock);
-            self.ledger.add_live(bytes);
+            drop(state);
+            self.accounting.add_live(bytes);
         }
         Some(block)
     }
@@ -116,7 +116,7 @@ impl Pool {
         let whole = found.or_else(|| self.refill(arena, total, total).ok())?;
         let lender = whole.lease.lender.clone();
         let blocks = lender.as_deref().unwrap_or(arena).lock().divide(whole, &rounded);
-        self.ledger.add_live(sizes.iter().sum());
+        self.accounting.add_live(sizes.iter().sum());
         Some(blocks)
     }
 
@@ -130,13 +130,13 @@ impl Pool {
         pending: &mut Pending,
     ) {
         #[cfg(feature = "unstable-testing")]
-        if self.supplier.driver.hooks.is_disabled(crate::backend::hooks::Safeguard::InheritUses) {
+        if self.upstream.gate.hooks.is_disabled(crate::testing::Safeguard::InheritUses) {
             *pending = Pending::default();
         }
-        let mut stock = lease.lender.as_deref().unwrap_or(arena).lock_lightly();
-        self.ledger.refund(&mut stock, bytes);
-        let may_empty_a_slab = stock.put(lease.class, lease.node, pending);
-        drop(stock);
+        let mut state = lease.lender.as_deref().unwrap_or(arena).lock_lightly();
+        self.accounting.refund(&mut state, bytes);
+        let may_empty_a_slab = state.put(lease.class, lease.node, pending);
+        drop(state);
         if may_empty_a_slab {
             self.keep_within_bounds();
         }
@@ -145,14 +145,14 @@ impl Pool {
     /// Frees idle slabs if the cache or the reserve has passed its limit.
     #[inline]
     pub(crate) fn keep_within_bounds(&self) {
-        if self.ledger.may_be_over() {
+        if self.accounting.may_be_over() {
             self.shed();
         }
     }
 
     #[inline]
     fn snug_fit(&self, size: usize) -> Fit {
-        self.sizing.snug_fit(size, self.ledger.reserved.load(Relaxed))
+        self.sizing.snug_fit(size, self.accounting.reserved.load(Relaxed))
     }
 
     /// Lists the parked blocks whose work on other streams has ended.
@@ -168,14 +168,14 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        if self.supplier.driver.is_forked() {
-            return std::mem::forget(Arc::clone(&self.ledger));
+        if self.upstream.gate.is_forked() {
+            return std::mem::forget(Arc::clone(&self.accounting));
         }
-        let arenas = std::mem::take(&mut *self.ledger.arenas.lock());
-        let (supplier, ledger) = (self.supplier.clone(), Arc::clone(&self.ledger));
-        crate::threads::clean_up(Box::new(move || {
+        let arenas = std::mem::take(&mut *self.accounting.arenas.lock());
+        let (upstream, accounting) = (self.upstream.clone(), Arc::clone(&self.accounting));
+        crate::sync::threads::clean_up(Box::new(move || {
             // A slab whose work cannot be shown to have finished is leaked.
-            let _ = refill::free_all_unused(&arenas, &supplier, &ledger);
+            let _ = refill::free_all_unused(&arenas, &upstream, &accounting);
         }));
     }
 }

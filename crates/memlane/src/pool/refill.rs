@@ -7,49 +7,50 @@ use std::time::{Duration, Instant};
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::arena::Class;
-use super::heap::Fit;
-use super::supplier::Slab;
+use super::tlsf::Fit;
 use super::transit::Transit;
-use super::{Arena, Block, Charge, Ledger, Pool, Purpose, Supplier};
+use super::upstream::Slab;
+use super::{Accounting, Arena, Block, Pool, Purpose, Reservation, Upstream};
 use crate::backend::Call;
+use crate::diagnostics::Bytes;
 use crate::order::Pending;
-use crate::size::Bytes;
-use crate::threads;
+use crate::sync::threads;
 
-/// Past this many parked bytes, a stream waits for the others rather than take more memory.
-const MOST_PARKED: usize = 256 << 20;
+/// Past this many parked bytes, a stream reuses them, and so waits for other streams, rather than grow.
+const MAX_PARKED: usize = 256 << 20;
 /// A stream keeps this many unused bytes from the others, so that two do not trade one slab.
 const KEPT_FROM_OTHERS: usize = 32 << 20;
 /// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
 const SLACK: usize = 48 << 20;
 /// While other threads keep moving slabs, a request gives up only after this many tries, and this
 /// long. Threads that allocate and trim in a loop can win dozens of times in a row.
-const PATIENCE: (usize, Duration) = (64, Duration::from_secs(2));
+const RETRY_TIMEOUT: Duration = Duration::from_secs(2);
+const MIN_RETRIES: usize = 64;
 
 impl Pool {
     /// Finds a block of `size` for a request of `asked` bytes, by ever more costly means.
     #[cold]
     pub(super) fn refill(&self, arena: &Arena, size: usize, asked: usize) -> Result<Block> {
-        if size > self.sizing.largest_slab.min(self.ledger.limit.load(Relaxed)) {
+        if size > self.sizing.max_slab.min(self.accounting.limit.load(Relaxed)) {
             return Err(self.out_of_memory(asked));
         }
         let (class, snug) = (Class::of(size), self.snug_fit(size));
-        let mut stock = arena.lock();
-        stock.unpark_idle();
-        if stock.parked_bytes > MOST_PARKED {
-            stock.unpark_all();
+        let mut state = arena.lock();
+        state.unpark_idle();
+        if state.parked_bytes > MAX_PARKED {
+            state.unpark_all();
         }
-        if let Some(block) = stock.take(class, size, snug) {
+        if let Some(block) = state.take(class, size, snug) {
             return Ok(block);
         }
-        let growing = stock.nearly_fits(size);
-        drop(stock);
+        let growing = state.nearly_fits(size);
+        drop(state);
 
         if let Some(block) = self.adopt(arena, size, snug, false) {
             return Ok(block);
         }
         let (reserved, limit) =
-            (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
+            (self.accounting.reserved.load(Relaxed), self.accounting.limit.load(Relaxed));
         let want = self.sizing.slab_for(size, reserved, limit, growing);
         self.free_outgrown(arena, size, want);
         if let Some(block) = self.grow(arena, size, want)? {
@@ -59,7 +60,8 @@ impl Pool {
         self.persist(asked, &mut || self.make_room(arena, size, want))
     }
 
-    /// Finds a block when memory is short, so that waiting for other streams is the lesser evil.
+    /// Finds a block when the pool cannot grow. It takes blocks that other streams still use, since
+    /// making the new owner wait is better than failing.
     fn make_room(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
         let snug = self.snug_fit(size);
         self.arenas().iter().for_each(|other| other.lock().unpark_all());
@@ -82,14 +84,15 @@ impl Pool {
         bytes: usize,
         attempt: &mut dyn FnMut() -> Result<Option<R>>,
     ) -> Result<R> {
-        let (ledger, start) = (&self.ledger, Instant::now());
-        for _ in (0..).take_while(|&tries| tries < PATIENCE.0 || start.elapsed() < PATIENCE.1) {
-            let moves = ledger.transits.moves();
+        let (accounting, start) = (&self.accounting, Instant::now());
+        for _ in (0..).take_while(|&tries| tries < MIN_RETRIES || start.elapsed() < RETRY_TIMEOUT) {
+            let moves = accounting.transits.moves();
             if let Some(found) = attempt()? {
                 return Ok(found);
             }
-            let could_fit = ledger.live().saturating_add(bytes) <= ledger.limit.load(Relaxed);
-            if !(could_fit && threads::may_wait() && ledger.transits.any_since(moves)) {
+            let could_fit =
+                accounting.live().saturating_add(bytes) <= accounting.limit.load(Relaxed);
+            if !(could_fit && threads::may_wait() && accounting.transits.any_since(moves)) {
                 break;
             }
         }
@@ -103,18 +106,18 @@ impl Pool {
             Fit::Exact => size,
             Fit::SlabUpTo(most) => most,
         };
-        let mut transit = self.ledger.transits.begin();
+        let mut transit = self.accounting.transits.begin();
         let (slab, pending) =
             self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(
                 |other| {
-                    let mut stock = other.lock();
+                    let mut state = other.lock();
                     if !(urgent
                         || other.is_abandoned()
-                        || stock.unused_bytes() + stock.parked_bytes > KEPT_FROM_OTHERS)
+                        || state.unused_bytes() + state.parked_bytes > KEPT_FROM_OTHERS)
                     {
                         return None;
                     }
-                    stock.unpark_idle();
+                    state.unpark_idle();
                     let mut found = false;
                     let mut pick = |class: Class, bytes: usize, pending: &mut Pending| {
                         let suits =
@@ -123,7 +126,7 @@ impl Pool {
                         found |= picked;
                         picked
                     };
-                    stock.remove_unused(&mut pick).pop()
+                    state.remove_unused(&mut pick).pop()
                 },
             )?;
         let block = arena.lock().add_slab(slab, pending, size);
@@ -145,21 +148,21 @@ impl Pool {
 
     /// Adds a slab of `want` bytes, shrunk to fit the limit, and hands out `size` of it.
     pub(super) fn grow(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
-        let mut transit = self.ledger.transits.begin();
-        let Some(bytes) = self.ledger.reserve(size, want) else {
+        let mut transit = self.accounting.transits.begin();
+        let Some(bytes) = self.accounting.reserve(size, want) else {
             return Ok(None);
         };
         self.add_reserved(arena, size, bytes).inspect(|block| transit.moved = block.is_some())
     }
 
-    /// Adds a slab whose `bytes` the ledger already counts. `None` means that the driver has none.
+    /// Adds a slab whose `bytes` the accounting already counts. `None` means that the driver has none.
     pub(super) fn add_reserved(
         &self,
         arena: &Arena,
         size: usize,
         bytes: usize,
     ) -> Result<Option<Block>> {
-        let Some(slab) = self.ask_driver(bytes, &mut || self.supplier.allocate(bytes))? else {
+        let Some(slab) = self.ask_driver(bytes, &mut || self.upstream.allocate(bytes))? else {
             return Ok(None);
         };
         let mut block = arena.lock().add_slab(slab, Pending::default(), size);
@@ -174,8 +177,8 @@ impl Pool {
     ) -> Result<Option<R>> {
         let outcome = allocate();
         match &outcome {
-            Ok(_) => _ = self.ledger.driver_allocations.fetch_add(1, Relaxed),
-            Err(_) => self.ledger.unreserve(reserved),
+            Ok(_) => _ = self.accounting.driver_allocations.fetch_add(1, Relaxed),
+            Err(_) => self.accounting.unreserve(reserved),
         }
         match outcome {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
@@ -186,27 +189,27 @@ impl Pool {
     /// Lets `allocate` take `bytes` from the driver outside the pool, within the pool's limit.
     /// Cached memory gives way, both to the limit and to an `OutOfMemory` from `allocate`. All the
     /// bytes start as live.
-    pub(crate) fn charge<R>(
+    pub(crate) fn reserve_unpooled<R>(
         &self,
         bytes: usize,
         allocate: &mut dyn FnMut() -> Result<R>,
-    ) -> Result<(R, Charge)> {
-        let (made, mut charge) = self.charge_unused(bytes, allocate)?;
-        charge.set_live(bytes);
-        Ok((made, charge))
+    ) -> Result<(R, Reservation)> {
+        let (made, mut reservation) = self.reserve_unpooled_idle(bytes, allocate)?;
+        reservation.set_live(bytes);
+        Ok((made, reservation))
     }
 
-    /// Like [`Self::charge`], but none of the bytes start as live.
-    pub(crate) fn charge_unused<R>(
+    /// Like [`Self::reserve_unpooled`], but none of the bytes start as live.
+    pub(crate) fn reserve_unpooled_idle<R>(
         &self,
         bytes: usize,
         allocate: &mut dyn FnMut() -> Result<R>,
-    ) -> Result<(R, Charge)> {
-        let total = self.supplier.driver.capabilities.total_memory;
-        if bytes > self.ledger.limit.load(Relaxed).min(total) {
+    ) -> Result<(R, Reservation)> {
+        let total = self.upstream.gate.capabilities.total_memory;
+        if bytes > self.accounting.limit.load(Relaxed).min(total) {
             return Err(self.out_of_memory(bytes));
         }
-        let mut attempt = || match self.ledger.reserve(bytes, bytes) {
+        let mut attempt = || match self.accounting.reserve(bytes, bytes) {
             Some(_) => self.ask_driver(bytes, allocate),
             None => Ok(None),
         };
@@ -214,15 +217,15 @@ impl Pool {
             Some(made) => made,
             None => self.persist(bytes, &mut || self.trim().and_then(|()| attempt()))?,
         };
-        Ok((made, Charge::new(&self.ledger, bytes)))
+        Ok((made, Reservation::new(&self.accounting, bytes)))
     }
 
     /// Frees idle slabs too small for `size`, if a new one of `want` bytes would take the reserve
     /// well past the most that was ever live. Buffers that keep growing leave such slabs behind.
     fn free_outgrown(&self, arena: &Arena, size: usize, want: usize) {
-        let peak = self.ledger.peak.load(Relaxed).max(self.ledger.live() + size);
-        let excess =
-            (self.ledger.reserved.load(Relaxed) + want).saturating_sub(peak + peak / 10 + SLACK);
+        let peak = self.accounting.peak.load(Relaxed).max(self.accounting.live() + size);
+        let excess = (self.accounting.reserved.load(Relaxed) + want)
+            .saturating_sub(peak + peak / 10 + SLACK);
         self.free_idle(arena, excess, size);
     }
 
@@ -230,9 +233,13 @@ impl Pool {
     #[cold]
     pub(super) fn shed(&self) {
         self.unpark_idle();
-        let over_cache = self.unused_bytes().saturating_sub(self.ledger.cache_limit.load(Relaxed));
-        let over_limit =
-            self.ledger.reserved.load(Relaxed).saturating_sub(self.ledger.limit.load(Relaxed));
+        let over_cache =
+            self.unused_bytes().saturating_sub(self.accounting.cache_limit.load(Relaxed));
+        let over_limit = self
+            .accounting
+            .reserved
+            .load(Relaxed)
+            .saturating_sub(self.accounting.limit.load(Relaxed));
         self.arenas().iter().fold(over_cache.max(over_limit), |excess, arena| {
             self.free_idle(arena, excess, usize::MAX)
         });
@@ -241,37 +248,34 @@ impl Pool {
     /// Frees idle slabs of fewer than `below` bytes until `excess` is gone, and returns its rest.
     fn free_idle(&self, arena: &Arena, mut excess: usize, below: usize) -> usize {
         if excess > 0 && threads::may_wait() {
-            let transit = self.ledger.transits.begin();
+            let transit = self.accounting.transits.begin();
             let slabs = arena.lock().remove_unused(&mut |_, bytes, pending| {
                 let picked = excess > 0 && bytes < below && pending.poll(0);
                 excess = excess.saturating_sub(if picked { bytes } else { 0 });
                 picked
             });
             // Nobody asked for this, so there is nobody to tell: a failure leaks the slab.
-            let _ = free_slabs(slabs, transit, &self.supplier, &self.ledger);
+            let _ = free_slabs(slabs, transit, &self.upstream, &self.accounting);
         }
         excess
     }
 
     /// Frees every unused slab, waiting for the work on it.
     pub(crate) fn trim(&self) -> Result<()> {
-        free_all_unused(&self.arenas(), &self.supplier, &self.ledger)
+        free_all_unused(&self.arenas(), &self.upstream, &self.accounting)
     }
 
     #[cold]
     pub(crate) fn out_of_memory(&self, asked: usize) -> Error {
-        let (live, cached) = (self.ledger.live(), self.unused_bytes());
+        let (live, cached) = (self.accounting.live(), self.unused_bytes());
         let (reserved, limit) =
-            (self.ledger.reserved.load(Relaxed), self.ledger.limit.load(Relaxed));
-        let driver = &self.supplier.driver;
-        let (kind, free) = match self.supplier.purpose {
-            Purpose::Pinned => ("pinned", self.sizing.largest_slab.saturating_sub(reserved)),
+            (self.accounting.reserved.load(Relaxed), self.accounting.limit.load(Relaxed));
+        let gate = &self.upstream.gate;
+        let (kind, free) = match self.upstream.purpose {
+            Purpose::Pinned => ("pinned", self.sizing.max_slab.saturating_sub(reserved)),
             Purpose::Device => {
-                let told = driver.call(Call::Query, |backend| backend.free_memory()).ok().flatten();
-                (
-                    "device",
-                    told.unwrap_or(driver.capabilities.total_memory.saturating_sub(reserved)),
-                )
+                let told = gate.call(Call::Query, |backend| backend.free_memory()).ok().flatten();
+                ("device", told.unwrap_or(gate.capabilities.total_memory.saturating_sub(reserved)))
             }
         };
         let mut message = format!(
@@ -284,9 +288,8 @@ impl Pool {
         );
         if limit != usize::MAX {
             message += &format!("; the context's limit is {}", Bytes(limit));
-        } else if asked > self.sizing.largest_slab {
-            message +=
-                &format!("; one allocation holds at most {}", Bytes(self.sizing.largest_slab));
+        } else if asked > self.sizing.max_slab {
+            message += &format!("; one allocation holds at most {}", Bytes(self.sizing.max_slab));
         }
         Error::new(ErrorKind::OutOfMemory, message)
     }
@@ -294,32 +297,32 @@ impl Pool {
 
 pub(super) fn free_all_unused(
     arenas: &[Arc<Arena>],
-    supplier: &Supplier,
-    ledger: &Ledger,
+    upstream: &Upstream,
+    accounting: &Accounting,
 ) -> Result<()> {
-    let transit = ledger.transits.begin();
+    let transit = accounting.transits.begin();
     let slabs = arenas.iter().flat_map(|arena| {
-        let mut stock = arena.lock();
-        stock.unpark_all();
+        let mut state = arena.lock();
+        state.unpark_all();
         // A slab that this thread may not wait for would be leaked.
-        stock.remove_unused(&mut |_, _, pending| threads::may_wait() || pending.poll(0))
+        state.remove_unused(&mut |_, _, pending| threads::may_wait() || pending.poll(0))
     });
-    free_slabs(slabs.collect(), transit, supplier, ledger)
+    free_slabs(slabs.collect(), transit, upstream, accounting)
 }
 
 /// Frees what it can and returns the first error. A slab that fails is leaked, and stays counted.
 fn free_slabs(
     slabs: Vec<(Slab, Pending)>,
     mut transit: Transit<'_>,
-    supplier: &Supplier,
-    ledger: &Ledger,
+    upstream: &Upstream,
+    accounting: &Accounting,
 ) -> Result<()> {
     transit.moved = !slabs.is_empty();
     let mut outcome = Ok(());
     for (slab, pending) in slabs {
-        // SAFETY: the slab has left its heap, so no block of it is out, and its work is waited for.
-        let freed = pending.wait().and_then(|()| unsafe { supplier.free(slab) });
-        outcome = outcome.and(freed.map(|()| ledger.unreserve(slab.bytes)));
+        // SAFETY: the slab has left its tlsf, so no block of it is out, and its work is waited for.
+        let freed = pending.wait().and_then(|()| unsafe { upstream.free(slab) });
+        outcome = outcome.and(freed.map(|()| accounting.unreserve(slab.bytes)));
     }
     outcome
 }

@@ -3,33 +3,31 @@
 #![forbid(unsafe_code)]
 
 use super::arena::Class;
-use super::heap::Fit;
-use super::{Purpose, Supplier};
+use super::tlsf::Fit;
+use super::{Purpose, Upstream};
 use crate::backend::ALIGNMENT;
 use crate::os::HUGE_PAGE;
 
-const LARGEST_USUAL_SLAB: usize = 256 << 20;
+const MAX_USUAL_SLAB: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizing {
     /// Whether a slab can hold several blocks.
     pub(super) splits: bool,
-    least_large_slab: usize,
-    pub(super) largest_slab: usize,
+    min_large_slab: usize,
+    pub(super) max_slab: usize,
 }
 
 impl Sizing {
-    pub(super) fn new(supplier: &Supplier) -> Self {
-        let capabilities = &supplier.driver.capabilities;
-        let on_device = supplier.purpose == Purpose::Device;
+    pub(super) fn new(upstream: &Upstream) -> Self {
+        let capabilities = &upstream.gate.capabilities;
+        let on_device = upstream.purpose == Purpose::Device;
         Self {
-            splits: capabilities.addresses || !on_device,
-            least_large_slab: if on_device { 16 << 20 } else { 4 << 20 },
-            largest_slab: match on_device {
+            splits: capabilities.pointers || !on_device,
+            min_large_slab: if on_device { 16 << 20 } else { 4 << 20 },
+            max_slab: match on_device {
                 true => capabilities.max_block,
-                false if capabilities.addresses => crate::os::total_memory(),
-                // Pinned memory is then a buffer too, and has a page to spare.
-                false => crate::os::total_memory().min(capabilities.max_block - crate::os::PAGE),
+                false => crate::os::total_memory().min(capabilities.max_pinned_block),
             } / ALIGNMENT
                 * ALIGNMENT,
         }
@@ -44,14 +42,14 @@ impl Sizing {
         }
         // Whole buffers are reused only at the same size, so there are few sizes: 16 per doubling.
         let step = 1 << aligned.ilog2().saturating_sub(4);
-        aligned.next_multiple_of(step).min(self.largest_slab.max(aligned))
+        aligned.next_multiple_of(step).min(self.max_slab.max(aligned))
     }
 
     /// Slabs grow with the pool, so that a large pool costs few driver calls and a small one
     /// little memory.
     #[inline]
     fn usual_slab(&self, reserved: usize) -> usize {
-        (reserved / 16).clamp(self.least_large_slab, LARGEST_USUAL_SLAB)
+        (reserved / 16).clamp(self.min_large_slab, MAX_USUAL_SLAB)
     }
 
     #[inline]
@@ -81,12 +79,12 @@ impl Sizing {
         let slab = match Class::of(size) {
             Class::Small => HUGE_PAGE,
             Class::Large => {
-                let each = if growing { size + (size / 16).min(LARGEST_USUAL_SLAB) } else { size };
+                let each = if growing { size + (size / 16).min(MAX_USUAL_SLAB) } else { size };
                 let usual = self.usual_slab(reserved).min(limit / 16);
                 // A whole number of such blocks, so that equal requests leave nothing over.
                 (each * (usual / each).max(1)).next_multiple_of(HUGE_PAGE)
             }
         };
-        slab.min(self.largest_slab).max(size)
+        slab.min(self.max_slab).max(size)
     }
 }

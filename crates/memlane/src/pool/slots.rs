@@ -1,8 +1,9 @@
-//! Pinned slots that transfers pass through, within one budget per context.
+//! The pinned slots that staged transfers pass through, within one budget for each context.
 //!
-//! A transfer is promised little more than half of what is left, so a stalled one cannot starve the
-//! next. When nothing is left, a transfer still gets one small slot, over the budget. Nothing here
-//! gives memory back to the driver unasked, since that would wait for every stream.
+//! Each transfer is promised a share of the budget: little more than half of what is left, so that one
+//! stuck behind a stalled stream leaves room for the next. When nothing is left, a transfer still gets
+//! one small slot over the budget, rather than wait for another stream. Slots go back to the driver only
+//! on `trim`, because freeing pinned memory waits for every stream of the card.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,15 +12,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use super::{Arena, Lease, Pool, Supplier};
+use super::{Arena, Lease, Pool, Upstream};
 use crate::backend::Place;
-use crate::lock::Lock;
 use crate::order::{Pending, Stamp, Timeline};
 use crate::os::PAGE;
+use crate::sync::Mutex;
 
 const DEFAULT_BUDGET: usize = 128 << 20;
 /// A stream with this many slots in flight waits for its oldest rather than take another.
-const MOST_IN_FLIGHT: usize = 256;
+const MAX_IN_FLIGHT: usize = 256;
 /// A stream that submits small transfers records an event once in this many.
 const SLOTS_PER_EVENT: usize = 32;
 
@@ -42,23 +43,23 @@ pub(crate) struct Slots {
     pub(crate) pool: Pool,
     arena: Arc<Arena>,
     /// Slots whose transfer has returned while the device still uses them, oldest first.
-    in_flight: Lock<VecDeque<Held>>,
+    in_flight: Mutex<VecDeque<Held>>,
     promised: AtomicUsize,
 }
 
 impl Slots {
-    pub(crate) fn new(supplier: Supplier) -> Self {
-        let pool = Pool::new(supplier, DEFAULT_BUDGET, usize::MAX);
+    pub(crate) fn new(upstream: Upstream) -> Self {
+        let pool = Pool::new(upstream, DEFAULT_BUDGET, usize::MAX);
         Self {
             arena: pool.create_arena(0),
             pool,
-            in_flight: Lock::default(),
+            in_flight: Mutex::default(),
             promised: AtomicUsize::new(0),
         }
     }
 
     pub(crate) fn budget(&self) -> usize {
-        self.pool.ledger.limit.load(Relaxed)
+        self.pool.accounting.limit.load(Relaxed)
     }
 
     /// Promises a transfer on `timeline` up to `want` bytes.
@@ -96,7 +97,7 @@ impl Slots {
             found = self.pool.take_anywhere(bytes);
         }
         if found.is_none() {
-            let reserved = self.pool.ledger.reserved.load(Relaxed);
+            let reserved = self.pool.accounting.reserved.load(Relaxed);
             let want = self.pool.sizing.slab_for(bytes, reserved, self.budget(), false);
             found = self.pool.grow(&self.arena, bytes, want)?;
         }
@@ -115,7 +116,7 @@ impl Slots {
             }
         }
         let bytes = bytes.next_multiple_of(PAGE);
-        self.pool.ledger.reserved.fetch_add(bytes, Relaxed);
+        self.pool.accounting.reserved.fetch_add(bytes, Relaxed);
         match self.pool.add_reserved(&self.arena, bytes, bytes)? {
             Some(block) => Ok(self.slot(block.lease, block.place, bytes)),
             None => Err(self.pool.out_of_memory(bytes)),
@@ -124,7 +125,7 @@ impl Slots {
 
     /// Bounds what one stream keeps in flight, by making it reuse its own slots.
     fn take_own_if_many(&self, timeline: &Timeline, bytes: usize) -> Result<Option<Slot<'_>>> {
-        let many = |count: usize, held: usize| count >= MOST_IN_FLIGHT || held >= self.budget() / 8;
+        let many = |count: usize, held: usize| count >= MAX_IN_FLIGHT || held >= self.budget() / 8;
         while let Some(mut oldest) = self.take_oldest(timeline, many) {
             if oldest.held().bytes == bytes {
                 return Ok(Some(oldest));
@@ -192,7 +193,7 @@ impl Slots {
 impl Drop for Slots {
     fn drop(&mut self) {
         let in_flight = std::mem::take(self.in_flight.get_mut());
-        if self.pool.supplier.driver.is_forked() {
+        if self.pool.upstream.gate.is_forked() {
             return std::mem::forget(in_flight);
         }
         for mut held in in_flight {

@@ -1,11 +1,14 @@
-//! Slabs that count against a pool's limit but lie in no arena, because a thread is getting them from
-//! the driver, moving them or giving them back. While there are any, no request is sure to be too much.
+//! Slabs in transit: counted against a pool's limit, but in no arena, because some thread is getting them
+//! from the driver, moving them between arenas or freeing them.
+//!
+//! A request that finds no room may only have missed such a slab. So before it reports `OutOfMemory` it
+//! waits for the transits under way, and tries again if any of them moved a slab.
 
 #![forbid(unsafe_code)]
 
 use std::sync::Condvar;
 
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -16,7 +19,7 @@ struct Counts {
 
 #[derive(Debug, Default)]
 pub(super) struct Transits {
-    counts: Lock<Counts>,
+    counts: Mutex<Counts>,
     ended: Condvar,
 }
 

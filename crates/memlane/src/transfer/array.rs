@@ -4,8 +4,8 @@
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use crate::context::Stream;
 use crate::memory::{Array, ArrayElement, Dimension, count};
-use crate::stream::Stream;
 
 impl<T: ArrayElement, D: Dimension> Array<T, D> {
     /// Makes a copy of `data`, whose rows lie end to end.
@@ -18,8 +18,9 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
             let message = format!("{dim:?} has {len} elements, but the slice has {}", data.len());
             return Err(Error::new(ErrorKind::LengthMismatch, message));
         }
-        let mut array = Self::unset(on.as_ref(), dim)?;
-        on.as_ref().upload(data, &mut array)?;
+        let stream = on.as_ref();
+        let mut array = Self::unset(stream, dim)?;
+        stream.upload(data, &mut array)?;
         Ok(array)
     }
 

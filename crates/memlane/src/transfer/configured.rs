@@ -5,8 +5,8 @@
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, MemConfig, MemLocation, Result};
 
+use crate::context::Stream;
 use crate::memory::{ConfiguredBuffer, DeviceBuffer, PageLockedMemory, has_flags};
-use crate::stream::Stream;
 
 impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     /// Makes a copy of `data`, for `CopyToDevice` or `ForceCopyToDevice`.

@@ -6,18 +6,18 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::check_lengths;
-use super::plan::Grain;
-use super::staged::Host;
+use crate::staging::Grain;
+
 use crate::backend::{Call, Op};
-use crate::memory::{Source, Span, Target};
-use crate::stream::Stream;
+use crate::context::Stream;
+use crate::memory::{Source, Span, SpanMut, Target};
 
 /// Who can move bytes between two spans.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
     /// The stream's queue.
     Queue,
-    /// Only the host: both are pinned memory, on a backend without addresses.
+    /// Only the host: both are pinned memory, and the backend has no `queued_host_ops`.
     Host,
 }
 
@@ -48,8 +48,7 @@ impl Stream {
     )]
     pub fn copy<T: Pod>(&self, source: &impl Source<T>, target: &mut impl Target<T>) -> Result<()> {
         check_lengths(source.len(), target.len())?;
-        // SAFETY: the target is borrowed mutably, so the source is apart from it.
-        unsafe { self.copy_span(source.span(), target.span()) }
+        self.copy_span(source.span(), target.span_mut())
     }
 
     /// Sets every element to `value`, and returns without waiting.
@@ -58,76 +57,64 @@ impl Stream {
     /// Whatever the driver reports.
     #[doc(alias = "cudaMemset", alias = "cudaMemsetAsync", alias = "clEnqueueFillBuffer")]
     pub fn fill<T: Pod>(&self, target: &mut impl Target<T>, value: T) -> Result<()> {
-        let span = target.span();
-        // SAFETY: the target is borrowed mutably, and the stream is of its context.
-        unsafe { self.reaching(span)?.fill_span(span, bytemuck::bytes_of(&value)) }
+        self.fill_span(target.span_mut(), bytemuck::bytes_of(&value))
     }
 
-    /// # Safety
-    /// The spans are equally long and apart, and the target is borrowed mutably.
-    pub(crate) unsafe fn copy_span(&self, source: Span<'_>, target: Span<'_>) -> Result<()> {
-        // SAFETY: the caller's promise, which covers each way of copying.
-        unsafe {
-            if !(self.is_in_domain_of(source) && self.is_in_domain_of(target)) {
-                let stream = self.reaching(target)?;
-                return match stream.is_in_domain_of(source) {
-                    true => stream.copy_span(source, target),
-                    false => self.copy_through_host(source, target),
-                };
-            }
-            let route = self.route(source, target)?;
-            if source.bytes == 0 {
-                return Ok(());
-            }
-            if route == Route::Host {
-                return self.copy_through_host(source, target);
-            }
-            let op =
-                Op::Copy { source: source.place(), target: target.place(), bytes: source.bytes };
-            self.run_op(&[source.read(), target.write()], &op)?;
+    /// Copies between two spans, which are equally long.
+    pub(crate) fn copy_span(&self, source: Span<'_>, target: SpanMut<'_>) -> Result<()> {
+        assert_eq!(source.bytes, target.len());
+        if !(self.is_in_domain_of(source) && self.is_in_domain_of(target.as_span())) {
+            let stream = self.reaching_mut(&target)?;
+            return match stream.is_in_domain_of(source) {
+                true => stream.copy_span(source, target),
+                false => self.copy_through_host(source, target),
+            };
         }
+        let route = self.route(source, target.as_span())?;
+        if source.bytes == 0 {
+            return Ok(());
+        }
+        if route == Route::Host {
+            return self.copy_through_host(source, target);
+        }
+        let target = target.into_span();
+        let op = Op::Copy { source: source.place(), target: target.place(), bytes: source.bytes };
+        // SAFETY: the op covers just the two spans. The target is ours alone, so they are apart.
+        unsafe { self.run_op(&[source.read(), target.write()], &op) }?;
         self.shared().count_moved(source.is_on_host(), target.is_on_host(), source.bytes);
         Ok(())
     }
 
-    /// # Safety
-    /// As for [`Self::copy_span`].
-    unsafe fn copy_through_host(&self, source: Span<'_>, target: Span<'_>) -> Result<()> {
+    fn copy_through_host(&self, source: Span<'_>, target: SpanMut<'_>) -> Result<()> {
         self.reaching(source)?;
         source.check_host_access(false)?;
-        target.check_host_access(true)?;
-        // SAFETY: the caller's promise. `host_ptr` waits for the work that conflicts, and each
-        // piece has its own part of the target.
-        unsafe {
-            if source.is_on_host() {
-                self.upload_bytes(
-                    std::slice::from_raw_parts(source.host_ptr(false)?, source.bytes),
-                    target,
-                )
-            } else if target.is_on_host() {
-                self.download_bytes(source, target.host_ptr(true)?)
-            } else {
-                let consume = |range: Range<usize>, piece: &[u8]| {
-                    self.upload_bytes(piece, target.part(range))
-                };
-                self.exchange(source, Grain::Coarse { address: 0 }, Host::Consumes(&consume))
-            }
+        target.as_span().check_host_access(true)?;
+        if source.is_on_host() {
+            return self.upload_bytes(source.host_bytes()?, target);
         }
+        if target.as_span().is_on_host() {
+            return self.download_bytes(source, target.into_host_bytes()?);
+        }
+        let target = target.into_span();
+        self.consume(source, Grain::Coarse { address: 0 }, &|range: Range<usize>, chunk: &[u8]| {
+            // SAFETY: the target is ours alone, and each chunk has its own part of it.
+            self.upload_bytes(chunk, unsafe { SpanMut::assume_unique(target.part(range)) })
+        })
     }
 
     #[inline]
     fn is_in_domain_of(&self, span: Span<'_>) -> bool {
         let (own, other) = (self.shared(), span.allocation.home.shared());
         // An array has no address by which another card could reach it.
-        own.driver.capabilities.domain == other.driver.capabilities.domain
+        own.gate.capabilities.domain == other.gate.capabilities.domain
             && (!span.is_array() || own.device == other.device)
     }
 
     /// Checks that this stream may copy between two spans with no staging, and prepares for it.
     #[inline]
     pub(crate) fn route(&self, source: Span<'_>, target: Span<'_>) -> Result<Route> {
-        let driver = &self.shared().driver;
-        driver.check()?;
+        let gate = &self.shared().gate;
+        gate.check()?;
         for span in [source, target] {
             if !self.shares_context_with(&span.allocation.home) {
                 self.connect(span)?;
@@ -137,14 +124,15 @@ impl Stream {
             source.check_host_access(false)?;
             target.check_host_access(true)?;
         }
-        let on_host = source.is_on_host() && target.is_on_host() && !driver.capabilities.addresses;
+        let on_host =
+            source.is_on_host() && target.is_on_host() && !gate.capabilities.queued_host_ops;
         Ok(if on_host { Route::Host } else { Route::Queue })
     }
 
     #[cold]
     fn connect(&self, span: Span<'_>) -> Result<()> {
         let (own, other) = (self.shared(), span.allocation.home.shared());
-        other.driver.check()?;
+        other.gate.check()?;
         if !self.is_in_domain_of(span) {
             let message = format!(
                 "a stream on {} cannot reach memory on {}; only `copy` passes between them",
@@ -152,6 +140,6 @@ impl Stream {
             );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        own.driver.call(Call::Query, |backend| backend.connect(other.driver.backend()))
+        own.gate.call(Call::Query, |backend| backend.connect(other.gate.backend()))
     }
 }

@@ -12,8 +12,7 @@ impl<T: Pod> GrowableBuffer<T> {
     /// As for [`Self::resize`].
     pub fn extend_from_slice(&mut self, data: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(data);
-        // SAFETY: nothing else has the new elements, and an upload that succeeds writes them all.
-        unsafe { self.grow_by(data.len(), &|stream, new| stream.upload_bytes(bytes, new)) }
+        self.grow_by(data.len(), &|stream, new| stream.upload_bytes(bytes, new))
     }
 
     /// Downloads the elements into a new `Vec`, once all that writes them has finished.

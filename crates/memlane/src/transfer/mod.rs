@@ -1,26 +1,18 @@
-//! Moving bytes: between memory objects, and from and to slices and files.
-//!
-//! The driver never sees a plain slice's address. Slices and files pass through pinned slots, which
-//! several threads fill and drain at once, since one core copies far slower than the link.
+//! Moving bytes between memory objects, and from and to slices.
 
 mod array;
 mod blocks;
-mod cache;
+
 mod configured;
 mod copy;
-mod engine;
-mod file;
+
+mod future;
 mod growable;
-mod owned;
-mod pipeline;
-mod plan;
+
 mod region;
 mod slices;
-mod staged;
 
-pub use file::{FileLoader, FileRange};
-pub use owned::{Transfer, TransferError};
-pub use pipeline::{ChunkSink, ChunkSource, Pipeline};
+pub use future::{Transfer, TransferError};
 pub use region::{Pitch, Region};
 
 use memlane_core::{Error, ErrorKind, Result};

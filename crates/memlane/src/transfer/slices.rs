@@ -6,17 +6,16 @@ use std::ptr;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::plan::Grain;
-use super::staged::Host;
-use super::{cache, check_lengths};
-use crate::memory::sealed::Spanned;
+use super::check_lengths;
+use crate::context::Stream;
+use crate::diagnostics::Bytes;
 use crate::memory::{
-    ConfiguredBuffer, DeviceBuffer, DeviceMemory, PageLockedMemory, Source, Span, Target, View,
-    ViewMut,
+    ConfiguredBuffer, DeviceBuffer, DeviceMemory, PageLockedMemory, Source, Span, SpanMut, Target,
+    View, ViewMut,
 };
 use crate::os;
-use crate::size::Bytes;
-use crate::stream::Stream;
+use crate::staging::Grain;
+use crate::staging::memcpy;
 
 impl Stream {
     /// Copies a slice into memory. It returns once the slice has been read; later work on the
@@ -38,8 +37,7 @@ impl Stream {
     #[doc(alias = "cudaMemcpyHostToDevice", alias = "cuMemcpyHtoD", alias = "memcpy_htod")]
     pub fn upload<T: Pod>(&self, source: &[T], target: &mut impl Target<T>) -> Result<()> {
         check_lengths(source.len(), target.len())?;
-        // SAFETY: the target is borrowed mutably.
-        unsafe { self.upload_bytes(bytemuck::cast_slice(source), target.span()) }
+        self.upload_bytes(bytemuck::cast_slice(source), target.span_mut())
     }
 
     /// Copies memory into a slice, and returns once the slice is filled.
@@ -49,36 +47,32 @@ impl Stream {
     #[doc(alias = "cudaMemcpyDeviceToHost", alias = "cuMemcpyDtoH", alias = "memcpy_dtoh")]
     pub fn download<T: Pod>(&self, source: &impl Source<T>, target: &mut [T]) -> Result<()> {
         check_lengths(source.len(), target.len())?;
-        // SAFETY: the slice is as long as the span, and any bytes are a valid `T`.
-        unsafe { self.download_bytes(source.span(), target.as_mut_ptr().cast()) }
+        self.download_bytes(source.span(), bytemuck::cast_slice_mut(target))
     }
 
-    /// # Safety
-    /// The target is borrowed mutably.
-    pub(crate) unsafe fn upload_bytes(&self, source: &[u8], target: Span<'_>) -> Result<()> {
-        let threads = self.shared().workers.most();
-        let produce = |range: Range<usize>, piece: &mut [u8]| {
-            cache::fill_slot(source, range, piece, threads);
+    /// The two sides are equally long.
+    pub(crate) fn upload_bytes(&self, source: &[u8], target: SpanMut<'_>) -> Result<()> {
+        let threads = self.shared().thread_pool.max_threads();
+        self.produce(target, Grain::Fine, &|range: Range<usize>, chunk: &mut [u8]| {
+            memcpy::fill_slot(source, range, chunk, threads);
             Ok(())
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.exchange(target, Grain::Fine, Host::Produces(&produce)) }
+        })
     }
 
-    /// # Safety
-    /// `target` is valid for writing the source's bytes, and nothing else uses it.
-    pub(crate) unsafe fn download_bytes(&self, source: Span<'_>, target: *mut u8) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.download_to(source, target.expose_provenance(), false) }
+    /// The two sides are equally long.
+    pub(crate) fn download_bytes(&self, source: Span<'_>, target: &mut [u8]) -> Result<()> {
+        assert_eq!(source.bytes, target.len());
+        // SAFETY: the slice is ours alone, and long enough.
+        unsafe { self.download_to(source, target.as_mut_ptr().expose_provenance(), false) }
     }
 
     /// With `fresh`, the target's pages have yet to be faulted in, which leaves them in the cache.
     ///
     /// # Safety
-    /// As for [`Self::download_bytes`].
+    /// `address` is valid for writing the source's bytes, and nothing else uses them.
     unsafe fn download_to(&self, source: Span<'_>, address: usize, fresh: bool) -> Result<()> {
         let grain = if fresh { Grain::Coarse { address } } else { Grain::Fine };
-        let threads = self.shared().workers.most();
+        let threads = self.shared().thread_pool.max_threads();
         let consume = |range: Range<usize>, piece: &[u8]| {
             let target = ptr::with_exposed_provenance_mut::<u8>(address + range.start);
             // SAFETY: the caller's promise, and each piece has its own part of the target.
@@ -86,13 +80,12 @@ impl Stream {
                 if fresh {
                     ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len());
                 } else {
-                    cache::empty_slot(piece, target, source.bytes, threads);
+                    memcpy::empty_slot(piece, target, source.bytes, threads);
                 }
             }
             Ok(())
         };
-        // SAFETY: the host only consumes.
-        unsafe { self.exchange(source, grain, Host::Consumes(&consume)) }
+        self.consume(source, grain, &consume)
     }
 }
 
@@ -140,9 +133,9 @@ impl<T: Pod> DeviceBuffer<T> {
     /// `OutOfMemory`, after which the context still works.
     #[doc(alias = "clone_htod")]
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
-        // SAFETY: the buffer is returned only once every element has been written.
-        let mut buffer = unsafe { Self::uninit(on, data.len()) }?;
-        on.as_ref().upload(data, &mut buffer)?;
+        let stream = on.as_ref();
+        let mut buffer = Self::unset(stream, data.len())?;
+        stream.upload(data, &mut buffer)?;
         Ok(buffer)
     }
 }
@@ -153,9 +146,9 @@ impl<T: Pod> PageLockedMemory<T> {
     /// # Errors
     /// `OutOfMemory`, after which the context still works.
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
-        let (memory, _) = Self::unset(on.as_ref(), data.len())?;
-        // SAFETY: nobody else has the memory yet.
-        unsafe { on.as_ref().upload_bytes(bytemuck::cast_slice(data), memory.span()) }?;
+        let stream = on.as_ref();
+        let (mut memory, _) = Self::unset(stream, data.len())?;
+        stream.upload(data, &mut memory)?;
         Ok(memory)
     }
 }
@@ -166,8 +159,9 @@ impl<T: Pod> DeviceMemory<T> {
     /// # Errors
     /// As for [`Self::try_zeros`].
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
-        let mut memory = Self::try_zeros(on, data.len())?;
-        on.as_ref().upload(data, &mut memory)?;
+        let stream = on.as_ref();
+        let mut memory = Self::try_zeros(stream, data.len())?;
+        stream.upload(data, &mut memory)?;
         Ok(memory)
     }
 }

@@ -32,7 +32,7 @@ tests![
 ];
 
 /// Long enough to mean a hang.
-const PATIENCE: Duration = Duration::from_secs(20);
+const WAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct OnWake<F>(F);
 
@@ -82,7 +82,7 @@ fn a_future_is_woken_once_and_asks_the_driver_nothing_meanwhile(ctx: &Context) -
     let polls = testing::count(ctx, Call::Poll);
     assert!(woken.recv_timeout(Duration::from_millis(20)).is_err(), "woken too soon");
     drop(gate);
-    woken.recv_timeout(PATIENCE)?;
+    woken.recv_timeout(WAKE_TIMEOUT)?;
     assert_eq!(woken.iter().count(), 0);
     assert_eq!(testing::count(ctx, Call::Poll), polls);
     assert!(matches!(poll(&mut future, Waker::noop()), Poll::Ready(Ok(()))));
@@ -99,7 +99,7 @@ fn only_the_last_waker_of_each_future_is_kept(ctx: &Context) -> Outcome {
     drop(dropped);
     assert!(stale.iter().all(|woken| woken.try_recv() == Err(mpsc::TryRecvError::Disconnected)));
     gate.assert_shut_and_open();
-    current.iter().try_for_each(|woken| woken.recv_timeout(PATIENCE))?;
+    current.iter().try_for_each(|woken| woken.recv_timeout(WAKE_TIMEOUT))?;
     Ok(())
 }
 
@@ -111,9 +111,9 @@ fn an_early_event_is_not_held_up_by_a_later_one_that_was_awaited_first(ctx: &Con
     assert!(late_woken.recv_timeout(Duration::from_millis(10)).is_err(), "woken too soon");
     let early_woken = park(&mut early);
     first.assert_shut_and_open();
-    early_woken.recv_timeout(PATIENCE)?;
+    early_woken.recv_timeout(WAKE_TIMEOUT)?;
     second.assert_shut_and_open();
-    Ok(late_woken.recv_timeout(PATIENCE)?)
+    Ok(late_woken.recv_timeout(WAKE_TIMEOUT)?)
 }
 
 fn a_stalled_stream_delays_no_other_streams_futures(ctx: &Context) -> Outcome {
@@ -130,7 +130,7 @@ fn a_stalled_stream_delays_no_other_streams_futures(ctx: &Context) -> Outcome {
     assert_eq!(block_on(free.download_async(moving?, vec![0; KIB]))?.1, [7; KIB]);
     gate.assert_shut_and_open();
     assert_eq!(download.wait()?.1, [7; KIB]);
-    Ok(woken.recv_timeout(PATIENCE)?)
+    Ok(woken.recv_timeout(WAKE_TIMEOUT)?)
 }
 
 fn a_future_outlives_its_stream(ctx: &Context) -> Outcome {
@@ -140,7 +140,7 @@ fn a_future_outlives_its_stream(ctx: &Context) -> Outcome {
     drop(stream);
     let woken = park(&mut future);
     gate.assert_shut_and_open();
-    woken.recv_timeout(PATIENCE)?;
+    woken.recv_timeout(WAKE_TIMEOUT)?;
     Ok(block_on(future)?)
 }
 
@@ -165,7 +165,7 @@ fn a_waker_may_panic_or_drop_memory_that_is_in_use(ctx: &Context) -> Outcome {
     let woken = park(&mut last);
     let [own, _other] = pauses;
     drop(own);
-    Ok(woken.recv_timeout(PATIENCE)?)
+    Ok(woken.recv_timeout(WAKE_TIMEOUT)?)
 }
 
 fn a_fatal_error_wakes_every_future(ctx: &Context) -> Outcome {
@@ -177,7 +177,7 @@ fn a_fatal_error_wakes_every_future(ctx: &Context) -> Outcome {
     let mut download = stream.download_async(buffer, vec![9; KIB]);
     let woken = [park(&mut event), park(&mut download)];
     drop(gate);
-    woken.iter().try_for_each(|woken| woken.recv_timeout(PATIENCE))?;
+    woken.iter().try_for_each(|woken| woken.recv_timeout(WAKE_TIMEOUT))?;
     assert_refused(block_on(event), ErrorKind::DeviceLost, &[]);
     let failure = block_on(download).unwrap_err();
     assert_eq!(failure.kind(), ErrorKind::DeviceLost);
@@ -192,7 +192,7 @@ fn a_failed_wait_still_wakes_the_future(ctx: &Context) -> Outcome {
     testing::fail(ctx, Some(Call::SynchronizeEvent), 0, 1);
     let woken = park(&mut future);
     drop(pause);
-    woken.recv_timeout(PATIENCE)?;
+    woken.recv_timeout(WAKE_TIMEOUT)?;
     assert!(!testing::clear_fault(ctx), "nothing waited for the event");
     Ok(block_on(future)?)
 }
@@ -209,7 +209,7 @@ fn a_thread_that_cannot_start_is_an_error_and_loses_nothing(ctx: &Context) -> Ou
     let mut again = event.into_future();
     let woken = park(&mut again);
     drop(pause);
-    woken.recv_timeout(PATIENCE)?;
+    woken.recv_timeout(WAKE_TIMEOUT)?;
     let (data, buffer) = failure.into_inner().unwrap();
     assert_eq!(ctx.stream().upload_async(data, buffer).wait()?.1.to_vec()?, [1, 2, 3]);
     Ok(())
@@ -257,7 +257,7 @@ fn a_transfer_runs_unpolled_and_never_blocks_its_caller(ctx: &Context) -> Outcom
     drop(ctx.stream().download_async(buffer, Witness(vec![0; MIB], sender)));
     assert!(dropped.try_recv().is_err(), "the target was dropped in mid-transfer");
     gate.assert_shut_and_open();
-    assert_same(&dropped.recv_timeout(PATIENCE)?, &data, "the download");
+    assert_same(&dropped.recv_timeout(WAKE_TIMEOUT)?, &data, "the download");
     Ok(())
 }
 
@@ -358,7 +358,7 @@ mod process {
         ctx.trim()?;
         let start = Instant::now();
         while threads() > before {
-            assert!(start.elapsed() < PATIENCE, "{} threads are left", threads() - before);
+            assert!(start.elapsed() < WAKE_TIMEOUT, "{} threads are left", threads() - before);
             thread::sleep(Duration::from_millis(1));
         }
         Ok(())

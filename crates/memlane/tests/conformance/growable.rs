@@ -123,14 +123,14 @@ fn growing_a_large_buffer_maps_one_chunk_and_copies_nothing(ctx: &Context) -> Ou
 }
 
 fn any_resizing_matches_a_vec_and_strands_little(ctx: &Context) -> Outcome {
-    const MOST: usize = 48 * MIB;
-    let (mut buffer, mut model) = (GrowableBuffer::<u8>::new(ctx, MOST)?, Vec::new());
+    const MAX_LEN: usize = 48 * MIB;
+    let (mut buffer, mut model) = (GrowableBuffer::<u8>::new(ctx, MAX_LEN)?, Vec::new());
     let mut random = Random(1);
     for turn in 0..scaled(16) {
         let len = match turn % 4 {
-            0 => MOST - random.below(MIB),
+            0 => MAX_LEN - random.below(MIB),
             1 => model.len() - random.below(8 * MIB),
-            2 => model.len() + random.below(MOST - model.len()),
+            2 => model.len() + random.below(MAX_LEN - model.len()),
             _ => random.below(4) * GRANULE,
         };
         buffer.resize(len)?;

@@ -186,14 +186,14 @@ fn rounding_wastes_no_more_than_stated(ctx: &Context) -> Outcome {
 fn threads_on_their_own_streams_leave_the_statistics_right(ctx: &Context) -> Outcome {
     const THREADS: usize = 4;
     const HELD: usize = 3;
-    const LARGEST: usize = MIB;
+    const MAX_BYTES: usize = MIB;
     let work = |seed| -> memlane::Result<Vec<DeviceBuffer<u8>>> {
         let (stream, mut random, mut held) = (ctx.create_stream()?, Random(seed), Vec::new());
         for _ in 0..scaled(2048) {
             if held.len() == HELD {
                 held.swap_remove(random.below(HELD));
             }
-            let bytes = LARGEST >> random.below(8);
+            let bytes = MAX_BYTES >> random.below(8);
             // SAFETY: nothing is read.
             held.push(unsafe { DeviceBuffer::uninit(&stream, bytes) }?);
         }
@@ -206,7 +206,7 @@ fn threads_on_their_own_streams_leave_the_statistics_right(ctx: &Context) -> Out
     })?;
     let (stats, live) = (ctx.stats(), held.iter().flatten().map(DeviceBuffer::len).sum());
     assert_eq!(stats.live_bytes, live);
-    assert!((live..=THREADS * HELD * LARGEST).contains(&stats.peak_bytes), "{stats}");
+    assert!((live..=THREADS * HELD * MAX_BYTES).contains(&stats.peak_bytes), "{stats}");
     drop(held);
     assert_all_returns(ctx)
 }

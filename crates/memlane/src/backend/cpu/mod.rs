@@ -1,8 +1,12 @@
 //! The backend that needs no driver. Its queues are threads, so a program that is wrongly ordered
 //! goes wrong here as it would on a card.
 
+mod foreign;
 mod graph;
+mod ipc;
 mod queue;
+#[cfg(feature = "unstable-testing")]
+mod scheduling;
 mod task;
 mod virtual_memory;
 
@@ -15,8 +19,7 @@ use super::{
     Op, Place, QueueId, Space, Waiting, unsupported,
 };
 use crate::os::{self, Pages};
-pub(crate) use queue::CpuQueue;
-use queue::{Machine, Point};
+use queue::{CpuQueue, Machine, Point};
 use task::Task;
 
 pub(crate) fn device() -> DeviceInfo {
@@ -36,14 +39,14 @@ pub(crate) fn open(flags: Option<ContextFlags>) -> Box<dyn Backend> {
     })
 }
 
-pub(crate) struct Cpu {
+struct Cpu {
     flags: ContextFlags,
-    pub(crate) machine: Arc<Machine>,
+    machine: Arc<Machine>,
 }
 
 /// # Safety
 /// `id` came from [`Cpu::create_queue`], and lives for `'a`.
-pub(crate) unsafe fn queue<'a>(id: QueueId) -> &'a Arc<CpuQueue> {
+unsafe fn queue<'a>(id: QueueId) -> &'a Arc<CpuQueue> {
     // SAFETY: the handle is a leaked box of this type.
     unsafe { &*std::ptr::with_exposed_provenance(id.0) }
 }
@@ -84,13 +87,23 @@ impl Backend for Cpu {
         let total_memory = os::total_memory();
         Capabilities {
             kind: BackendKind::Cpu,
+            index: 0,
             domain: Capabilities::CPU_DOMAIN,
-            addresses: true,
+            pointers: true,
+            device_memory_on_host: true,
+            disjoint_writes: true,
+            queued_host_ops: true,
+            copy_tables: true,
+            reads_registered_early: false,
+            lazy_queues: false,
+            allocates_zeros: true,
+            host_kernels: true,
             concurrent_managed: true,
             pins_by_registering: true,
             argument_alignment: 1,
             total_memory,
             max_block: total_memory,
+            max_pinned_block: usize::MAX,
             numa_node: None,
         }
     }
@@ -101,6 +114,19 @@ impl Backend for Cpu {
 
     fn free_memory(&self) -> Result<Option<usize>> {
         Ok(None)
+    }
+
+    fn foreign(&self) -> &dyn super::Foreign {
+        self
+    }
+
+    fn ipc(&self) -> Option<&dyn super::Ipc> {
+        Some(self)
+    }
+
+    #[cfg(feature = "unstable-testing")]
+    fn scheduling(&self) -> Option<&dyn super::ext::Scheduling> {
+        Some(self)
     }
 
     fn virtual_memory(&self) -> Option<&dyn super::VirtualMemory> {

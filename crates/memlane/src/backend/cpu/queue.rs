@@ -13,8 +13,8 @@ use std::thread::JoinHandle;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::task::Task;
-use crate::lock::Lock;
-use crate::threads;
+use crate::sync::Mutex;
+use crate::sync::threads;
 
 /// What the queues of one context share.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(crate) struct Machine {
     /// Makes queues put work off, to widen races: each task runs only once someone waits for it,
     /// or when the generator that this seeds says so.
     #[cfg(feature = "unstable-testing")]
-    pub(crate) adversary: OnceLock<Lock<u64>>,
+    pub(crate) adversary: OnceLock<Mutex<u64>>,
 }
 
 impl Machine {
@@ -57,7 +57,7 @@ struct State {
 
 pub(crate) struct CpuQueue {
     machine: Arc<Machine>,
-    state: Lock<State>,
+    state: Mutex<State>,
     runnable: Condvar,
     progressed: Condvar,
 }
@@ -66,7 +66,7 @@ impl CpuQueue {
     pub(super) fn start(machine: &Arc<Machine>) -> Result<Arc<Self>> {
         let queue = Arc::new(Self {
             machine: Arc::clone(machine),
-            state: Lock::default(),
+            state: Mutex::default(),
             runnable: Condvar::new(),
             progressed: Condvar::new(),
         });

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use memlane_core::Result;
 
 use super::queue::Point;
-use crate::backend::{Argument, HostFunction, Op, Pitched, Place, TableEntry};
+use crate::backend::{
+    Argument, HostFunction, Op, OwnedArgument, Pitched, Place, TableEntry, host_copy,
+};
 
 /// An op that can be run any number of times.
-type Job = Box<dyn Fn() + Send + Sync>;
-pub(super) type Jobs = Arc<[Job]>;
+type Command = Box<dyn Fn() + Send + Sync>;
+pub(super) type Commands = Arc<[Command]>;
 
 /// Work that is safe to run in its turn, since making it was unsafe.
 pub(super) struct Task(Work);
 
 enum Work {
-    Run(Job),
+    Run(Command),
     WaitFor(Point),
 }
 
@@ -29,12 +31,12 @@ impl Task {
     /// The op's memory is alive, and free of conflicting use, when the task runs.
     pub(super) unsafe fn new(op: &Op<'_>) -> Self {
         // SAFETY: the caller's promise.
-        Self(Work::Run(unsafe { job(op) }))
+        Self(Work::Run(unsafe { command(op) }))
     }
 
-    /// Runs `jobs` in order.
-    pub(super) fn all_of(jobs: Jobs) -> Self {
-        Self(Work::Run(Box::new(move || jobs.iter().for_each(|job| job()))))
+    /// Runs `commands` in order.
+    pub(super) fn all_of(commands: Commands) -> Self {
+        Self(Work::Run(Box::new(move || commands.iter().for_each(|command| command()))))
     }
 
     /// Runs the task. A wait is never skipped: later points of this queue vouch for the other's.
@@ -49,8 +51,8 @@ impl Task {
 }
 
 /// # Safety
-/// The op's memory is alive, and free of conflicting use, whenever the job is called.
-pub(super) unsafe fn job(op: &Op<'_>) -> Job {
+/// The op's memory is alive, and free of conflicting use, whenever the command is called.
+pub(super) unsafe fn command(op: &Op<'_>) -> Command {
     match *op {
         Op::Copy { source, target, bytes } => {
             // SAFETY: the caller's promise.
@@ -59,13 +61,13 @@ pub(super) unsafe fn job(op: &Op<'_>) -> Job {
         Op::Fill { target, bytes, pattern } => {
             let pattern = pattern.to_vec();
             // SAFETY: the caller's promise.
-            Box::new(move || unsafe {
-                crate::bytes::fill(pointer(target.address()), bytes, &pattern)
-            })
+            Box::new(move || unsafe { host_copy::fill(pointer(target.address()), bytes, &pattern) })
         }
         Op::CopyRegion { source, target, extent } => {
             // SAFETY: the caller's promise.
-            Box::new(move || unsafe { copy_region(source, target, extent) })
+            Box::new(move || unsafe {
+                host_copy::copy_strided(strided(source), strided(target), extent)
+            })
         }
         Op::CopyTable { table, count, .. } => {
             // SAFETY: the caller's promise, which covers the table and all that it names.
@@ -73,27 +75,10 @@ pub(super) unsafe fn job(op: &Op<'_>) -> Job {
         }
         Op::Launch { function, arguments, .. } => {
             let body = function.host.clone().expect("CPU kernels are closures");
-            let arguments: Vec<Kept> = arguments.iter().map(Kept::new).collect();
+            let arguments: Vec<OwnedArgument> =
+                arguments.iter().map(|it| it.into_owned()).collect();
             // SAFETY: the caller's promise; the arguments were checked against the parameters.
             Box::new(move || unsafe { launch(&body, &arguments) })
-        }
-    }
-}
-
-/// An argument that borrows nothing.
-enum Kept {
-    Value(Vec<u8>),
-    Other(Argument<'static>),
-}
-
-impl Kept {
-    fn new(argument: &Argument<'_>) -> Self {
-        match *argument {
-            Argument::Value(bytes) => Self::Value(bytes.to_vec()),
-            Argument::Buffer { start, bytes } => Self::Other(Argument::Buffer { start, bytes }),
-            Argument::Texture { array, layout, sampling } => {
-                Self::Other(Argument::Texture { array, layout, sampling })
-            }
         }
     }
 }
@@ -102,19 +87,13 @@ fn pointer(address: usize) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address)
 }
 
+fn strided(side: Pitched) -> host_copy::Strided {
+    (pointer(side.start.address()), side.row, side.plane)
+}
+
 unsafe fn copy(source: usize, target: usize, bytes: usize) {
     // SAFETY: by the backend contract both ranges are live and apart.
     unsafe { ptr::copy_nonoverlapping(pointer(source), pointer(target), bytes) };
-}
-
-unsafe fn copy_region(source: Pitched, target: Pitched, [width, rows, planes]: [usize; 3]) {
-    for plane in 0..planes {
-        for row in 0..rows {
-            let start = |side: Pitched| side.start.address() + plane * side.plane + row * side.row;
-            // SAFETY: every row of the region is in bounds on both sides.
-            unsafe { copy(start(source), start(target), width) };
-        }
-    }
 }
 
 unsafe fn copy_table(table: Place, count: usize) {
@@ -127,14 +106,8 @@ unsafe fn copy_table(table: Place, count: usize) {
     }
 }
 
-unsafe fn launch(body: &Arc<dyn HostFunction>, kept: &[Kept]) {
-    let arguments: Vec<Argument<'_>> = kept
-        .iter()
-        .map(|argument| match argument {
-            Kept::Value(bytes) => Argument::Value(bytes),
-            Kept::Other(argument) => *argument,
-        })
-        .collect();
+unsafe fn launch(body: &Arc<dyn HostFunction>, kept: &[OwnedArgument]) {
+    let arguments: Vec<Argument<'_>> = kept.iter().map(OwnedArgument::borrowed).collect();
     // SAFETY: the caller's promise.
     unsafe { body.call(&arguments) };
 }

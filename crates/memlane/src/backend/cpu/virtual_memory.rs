@@ -5,8 +5,9 @@ use std::io;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::{Cpu, block};
-use crate::backend::{Place, Space, VirtualMemory};
-use crate::os::{HUGE_PAGE, reservation};
+use crate::backend::ext::VirtualMemory;
+use crate::backend::{Place, Space};
+use crate::os::{HUGE_PAGE, virtual_memory};
 
 fn refused(what: &str, bytes: usize) -> impl FnOnce(io::Error) -> Error {
     move |cause| {
@@ -21,23 +22,23 @@ impl VirtualMemory for Cpu {
     }
 
     fn reserve(&self, bytes: usize) -> Result<Place> {
-        let address = reservation::reserve(bytes).map_err(refused("reserve", bytes))?;
+        let address = virtual_memory::reserve(bytes).map_err(refused("reserve", bytes))?;
         Ok(block(Space::Device, address))
     }
 
     unsafe fn unreserve(&self, block: Place, bytes: usize) -> Result<()> {
         // SAFETY: `reserve` made this block with this size, and it ends once.
-        unsafe { reservation::release(block.address(), bytes) };
+        unsafe { virtual_memory::release(block.address(), bytes) };
         Ok(())
     }
 
     unsafe fn map(&self, start: Place, bytes: usize) -> Result<()> {
         // SAFETY: the range is whole pages of a reservation.
-        unsafe { reservation::commit(start.address(), bytes) }.map_err(refused("map", bytes))
+        unsafe { virtual_memory::commit(start.address(), bytes) }.map_err(refused("map", bytes))
     }
 
     unsafe fn unmap(&self, start: Place, bytes: usize) -> Result<()> {
         // SAFETY: the range is whole pages of a reservation, and nothing uses them.
-        unsafe { reservation::decommit(start.address(), bytes) }.map_err(refused("unmap", bytes))
+        unsafe { virtual_memory::decommit(start.address(), bytes) }.map_err(refused("unmap", bytes))
     }
 }

@@ -12,7 +12,7 @@ use memlane_core::driver::{
 
 use super::{Cuda, block};
 use crate::backend::{ArrayKind, ArrayLayout, BackendKind, Channel, Place, Sampling, Space};
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 /// What an array's handle points at.
 pub(super) struct Stored {
@@ -21,8 +21,8 @@ pub(super) struct Stored {
     /// Where a fill starts from, since an array has no memset. It holds [`SEED_BYTES`], and is
     /// ordered with the array's writes.
     pub(super) seed: Place,
-    /// Made at first need, and kept because queued kernels use them.
-    textures: Lock<Vec<(Sampling, Texture)>>,
+    /// Made on first use, and kept because queued kernels use them.
+    textures: Mutex<Vec<(Sampling, Texture)>>,
 }
 
 pub(super) const SEED_BYTES: usize = 4096;
@@ -43,7 +43,7 @@ impl Cuda {
         // SAFETY: the array is new, and nobody else knows of it.
         let give_up = |_: &_| drop(unsafe { self.driver.array_destroy(array) });
         let seed = block(Space::Device, self.driver.alloc(SEED_BYTES).inspect_err(give_up)?, 0);
-        let stored = Box::new(Stored { array, layout, seed, textures: Lock::default() });
+        let stored = Box::new(Stored { array, layout, seed, textures: Mutex::default() });
         let handle = Box::into_raw(stored).expose_provenance();
         Ok(Place { space: Space::Array, handle, host: 0, offset: 0 })
     }

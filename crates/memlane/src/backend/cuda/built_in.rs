@@ -1,6 +1,6 @@
 //! The kernels that ship with the backend, as PTX that `cargo xtask kernels` makes from `kernels/`.
 //!
-//! Each file is loaded on first need, so a program that only copies and zeroes loads none.
+//! Each file is loaded on first use, so a program that only copies and zeroes loads none.
 
 use memlane_core::Result;
 use memlane_core::driver::{Driver, Function, Module};

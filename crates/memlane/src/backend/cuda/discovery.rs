@@ -48,7 +48,7 @@ pub(super) fn start() -> Result<Driver> {
     })
 }
 
-/// The figures that decide how work is lowered.
+/// The statistics that decide how work is lowered.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub(super) multiprocessors: usize,
@@ -64,8 +64,17 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
     let bus = driver.device_pci_bus_id(device).ok();
     let capabilities = Capabilities {
         kind: BackendKind::Cuda,
+        index: device.as_raw() as usize,
         domain: Capabilities::CUDA_DOMAIN,
-        addresses: true,
+        pointers: true,
+        device_memory_on_host: false,
+        disjoint_writes: true,
+        queued_host_ops: true,
+        copy_tables: true,
+        reads_registered_early: false,
+        lazy_queues: false,
+        allocates_zeros: false,
+        host_kernels: false,
         concurrent_managed: attribute(
             DeviceAttribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
         )? != 0,
@@ -75,6 +84,7 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
         argument_alignment: 1,
         total_memory,
         max_block: total_memory,
+        max_pinned_block: usize::MAX,
         numa_node: bus.and_then(|bus| os::numa_node_of_pci_device(&bus)),
     };
     let limits = Limits {

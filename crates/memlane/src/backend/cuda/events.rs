@@ -7,7 +7,7 @@ use memlane_core::Result;
 use memlane_core::driver::{Driver, Event, EventFlags, Stream};
 
 use crate::backend::{EventId, Waiting};
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 /// The most spare events of one kind.
 const MAX_SPARE: usize = 256;
@@ -21,12 +21,12 @@ pub(crate) fn event(id: EventId) -> Event {
 pub(super) struct Events {
     driver: Driver,
     /// By [`Waiting`], which is fixed when an event is made.
-    spare: [Lock<Vec<Event>>; 2],
+    spare: [Mutex<Vec<Event>>; 2],
 }
 
 impl Events {
     pub(super) fn new(driver: Driver) -> Self {
-        Self { driver, spare: [Lock::default(), Lock::default()] }
+        Self { driver, spare: [Mutex::default(), Mutex::default()] }
     }
 
     /// # Safety

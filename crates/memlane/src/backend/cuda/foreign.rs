@@ -1,11 +1,72 @@
-//! What the driver knows of memory that other libraries made.
+//! Streams and memory that other libraries made.
 
-use memlane_core::MemoryType;
-use memlane_core::driver::Driver;
+use std::ffi::c_void;
+use std::fmt::Display;
+
+use memlane_core::driver::{Driver, Stream};
+use memlane_core::{Error, ErrorKind, MemoryType, Result};
 use memlane_sys::driver::{self as sys, CUresult};
 use once_cell::race::OnceBox;
 
-use crate::os;
+use super::{Cuda, stream};
+use crate::backend::QueueId;
+use crate::backend::ext::{Foreign, QueueScope, check_alignment};
+use crate::{os, sync};
+
+impl Foreign for Cuda {
+    fn raw_context(&self) -> *mut c_void {
+        self.context.as_raw().cast()
+    }
+
+    unsafe fn check_queue(&self, queue: QueueId, device: &dyn Display) -> Result<QueueScope> {
+        match stream(queue) {
+            Stream::NULL | Stream::LEGACY => Ok(QueueScope::Process),
+            Stream::PER_THREAD => Ok(QueueScope::Thread),
+            stream => {
+                let _current = self.enter()?;
+                // SAFETY: the stream is live.
+                if unsafe { self.driver.stream_context(stream) }? == self.context {
+                    return Ok(QueueScope::Process);
+                }
+                let message = format!("the stream is not in {device}'s primary context");
+                Err(Error::new(ErrorKind::InvalidArgument, message))
+            }
+        }
+    }
+
+    unsafe fn check_memory(
+        &self,
+        handle: *mut c_void,
+        _bytes: usize,
+        align: usize,
+        device: &dyn Display,
+    ) -> Result<()> {
+        check_alignment(handle, align)?;
+        let _current = self.enter()?;
+        let found = self.driver.pointer_attributes(handle.addr() as u64)?;
+        let message = match (found.memory_type, found.device) {
+            (MemoryType::Device, Some(card))
+                if !found.managed && card as usize != self.capabilities.index =>
+            {
+                format!("{handle:p} is memory of cuda:{card}, not of {device}")
+            }
+            (MemoryType::Device, _) => return Ok(()),
+            (other, _) => format!("{handle:p} is {other:?} memory, not memory of {device}"),
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    fn call_out(&self, code: &mut dyn FnMut()) -> Result<()> {
+        let _current = self.enter()?;
+        code();
+        Ok(())
+    }
+
+    fn synchronize_thread_queues(&self) -> Result<()> {
+        let _current = self.enter()?;
+        self.driver.context_synchronize()
+    }
+}
 
 /// The kind of memory at `address`, if anyone has started the driver. This never starts it.
 pub(crate) fn memory_type_at(address: usize) -> Option<MemoryType> {
@@ -16,7 +77,7 @@ pub(crate) fn memory_type_at(address: usize) -> Option<MemoryType> {
 }
 
 fn running() -> Option<Driver> {
-    if !os::is_library_loaded("libcuda.so") {
+    if !sync::without_forks(|| os::is_library_loaded("libcuda.so")) {
         return None;
     }
     let table = sys::Driver::load().ok()?;

@@ -17,11 +17,12 @@ use memlane_core::driver::{
 
 use super::lower::Sink;
 use super::{Cuda, stream};
-use crate::backend::{Backend, GraphId, Graphs, Op, QueueId, Waiting};
-use crate::lock::Lock;
+use crate::backend::ext::{GraphId, Graphs};
+use crate::backend::{Backend, Op, QueueId, Waiting};
+use crate::sync::Mutex;
 
 /// What a [`GraphId`] points at. The driver lets only one thread at a time use a graph.
-type Instance = Lock<(GraphExec, QueueId)>;
+type Instance = Mutex<(GraphExec, QueueId)>;
 
 impl Graphs for Cuda {
     unsafe fn create_graph(&self, ops: &[Op<'_>]) -> Result<GraphId> {

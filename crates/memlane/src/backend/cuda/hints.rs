@@ -4,7 +4,8 @@ use memlane_core::driver::DevicePtr;
 use memlane_core::{Location, MemoryAdvise, RangeAdvice, Result};
 
 use super::{Cuda, stream};
-use crate::backend::{Hints, Place, QueueId};
+use crate::backend::ext::Hints;
+use crate::backend::{Place, QueueId};
 
 impl Hints for Cuda {
     fn advise(&self, start: Place, bytes: usize, advice: MemoryAdvise, to: Location) -> Result<()> {

@@ -4,14 +4,14 @@
 //! every call leaves the thread's current context as it found it.
 
 mod array;
+mod binary;
 mod built_in;
-mod direct_launch;
 mod discovery;
 mod events;
 mod foreign;
 mod graph;
 mod hints;
-mod image;
+mod ipc;
 mod lower;
 mod module;
 mod peers;
@@ -19,7 +19,6 @@ mod ptx;
 mod stream;
 mod virtual_memory;
 
-use std::any::Any;
 use std::ptr;
 
 use memlane_core::driver::{
@@ -38,8 +37,7 @@ pub(crate) use discovery::devices;
 use events::{Events, event};
 pub(crate) use foreign::memory_type_at;
 use peers::Peers;
-use stream::StreamSink;
-pub(crate) use stream::stream;
+use stream::{StreamSink, stream};
 
 /// Opens one of the [`devices`].
 pub(crate) fn open(index: usize, flags: Option<ContextFlags>) -> Result<Box<dyn Backend>> {
@@ -63,10 +61,10 @@ pub(crate) fn open(index: usize, flags: Option<ContextFlags>) -> Result<Box<dyn 
 }
 
 /// A card, and one reference to its primary context.
-pub(crate) struct Cuda {
-    pub(crate) driver: Driver,
-    pub(crate) device: Device,
-    pub(crate) context: Context,
+struct Cuda {
+    driver: Driver,
+    device: Device,
+    context: Context,
     capabilities: Capabilities,
     limits: Limits,
     built_ins: BuiltIns,
@@ -77,7 +75,7 @@ pub(crate) struct Cuda {
 impl Cuda {
     /// Makes the context current. Keep the guard in a local, so that it ends with the call.
     #[inline]
-    pub(crate) fn enter(&self) -> Result<CurrentContext> {
+    fn enter(&self) -> Result<CurrentContext> {
         // SAFETY: `self` holds the context, and locals drop in the reverse order of their making.
         unsafe { self.driver.enter(self.context) }
     }
@@ -117,6 +115,14 @@ impl Backend for Cuda {
     fn free_memory(&self) -> Result<Option<usize>> {
         let _current = self.enter()?;
         Ok(Some(self.driver.memory_info()?.0))
+    }
+
+    fn foreign(&self) -> &dyn super::Foreign {
+        self
+    }
+
+    fn ipc(&self) -> Option<&dyn super::Ipc> {
+        Some(self)
     }
 
     fn virtual_memory(&self) -> Option<&dyn super::VirtualMemory> {
@@ -191,7 +197,10 @@ impl Backend for Cuda {
     }
 
     fn connect(&self, peer: &dyn Backend) -> Result<()> {
-        (peer as &dyn Any).downcast_ref().map_or(Ok(()), |peer| self.connect_to(peer))
+        self.connect_to(
+            peer.capabilities().index,
+            Context::from_raw(peer.foreign().raw_context().cast()),
+        )
     }
 
     fn create_queue(&self) -> Result<QueueId> {

@@ -8,7 +8,7 @@ use memlane_core::driver::{self, FunctionAttribute};
 use memlane_core::nvrtc::{Compiled, Compiler};
 use memlane_core::{ErrorKind, Result};
 
-use super::{Cuda, image, ptx};
+use super::{Cuda, binary, ptx};
 use crate::backend::{Code, Function, ModuleId, Param, ParamKind};
 
 /// What a [`ModuleId`] points at.
@@ -22,7 +22,7 @@ impl Cuda {
     pub(super) fn load(&self, code: Code<'_>) -> Result<ModuleId> {
         let compiled;
         let (image, ptx) = match code {
-            Code::Image(bytes) => (bytes, image::check(bytes)?),
+            Code::Binary(bytes) => (bytes, binary::check(bytes)?),
             Code::Source { text, options } => {
                 compiled = self.compile(text, options)?;
                 (compiled.image(), Some(compiled.ptx.as_str()))

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use memlane_core::driver::{Device, DevicePtr, Driver};
+use memlane_core::driver::{Context, Device, DevicePtr, Driver};
 use memlane_core::{ErrorKind, MemoryType, Result};
 
 use super::Cuda;
@@ -64,20 +64,22 @@ impl Peers {
 }
 
 impl Cuda {
-    pub(super) fn connect_to(&self, peer: &Self) -> Result<()> {
-        if peer.device == self.device {
+    /// `context` is the primary context of the card `ordinal`, and is live.
+    pub(super) fn connect_to(&self, ordinal: usize, context: Context) -> Result<()> {
+        let peer = self.driver.device(ordinal as u32)?;
+        if peer == self.device {
             return Ok(());
         }
-        if self.driver.can_access_peer(self.device, peer.device)? {
+        if self.driver.can_access_peer(self.device, peer)? {
             let _current = self.enter()?;
             // SAFETY: the peer holds its context.
-            match unsafe { self.driver.enable_peer_access(peer.context) } {
+            match unsafe { self.driver.enable_peer_access(context) } {
                 // The hardware allows only so many peers, and copies work without.
                 Err(error) if error.kind() != ErrorKind::DeviceLost => {}
                 outcome => return outcome,
             }
         }
-        self.peers.mark_distant(peer.device);
+        self.peers.mark_distant(peer);
         Ok(())
     }
 }

@@ -4,7 +4,8 @@ use memlane_core::driver::{DeviceAttribute, DevicePtr};
 use memlane_core::{ErrorKind, Result};
 
 use super::{Cuda, block};
-use crate::backend::{BackendKind, Place, Space, VirtualMemory, unsupported};
+use crate::backend::ext::VirtualMemory;
+use crate::backend::{BackendKind, Place, Space, unsupported};
 
 impl VirtualMemory for Cuda {
     fn granule(&self) -> Result<usize> {

@@ -10,7 +10,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use once_cell::sync::OnceCell;
 
 use crate::backend::{BackendKind, Capabilities, DeviceInfo};
-use crate::os::Process;
+use crate::os::{PAGE, Process};
 
 const NVIDIA: u32 = 0x10de;
 
@@ -68,15 +68,27 @@ fn search() -> Result<Vec<(Device, DeviceInfo)>> {
 }
 
 pub(super) fn survey(device: Device, context: Context) -> Result<Capabilities> {
+    let max_block = device.max_allocation()?;
     Ok(Capabilities {
         kind: BackendKind::OpenCl,
+        index: 0,
         domain: context.as_raw().addr(),
-        addresses: false,
+        pointers: false,
+        device_memory_on_host: false,
+        disjoint_writes: false,
+        queued_host_ops: false,
+        copy_tables: false,
+        reads_registered_early: true,
+        lazy_queues: true,
+        allocates_zeros: false,
+        host_kernels: false,
         concurrent_managed: false,
         pins_by_registering: false,
         argument_alignment: device.base_alignment()?.max(1),
         total_memory: device.total_memory()?,
-        max_block: device.max_allocation()?,
+        max_block,
+        // Pinned memory is a buffer too, with a page to spare for its alignment.
+        max_pinned_block: max_block - PAGE,
         numa_node: None,
     })
 }

@@ -3,19 +3,18 @@
 //! OpenCL has no scheduling flags. Where the driver's own wait is not the kind that was asked for,
 //! the event is polled first. Every wait still ends in the driver's, which makes writes visible.
 
-use std::time::{Duration, Instant};
-use std::{hint, ptr, thread};
+use std::ptr;
+use std::time::Duration;
 
 use memlane_core::opencl::{Event, Queue};
 use memlane_core::{ContextFlags, Result};
 
 use crate::backend::{EventId, Waiting};
+use crate::sync::Backoff;
 
 /// Set in the id of an event that is waited for [asleep](Waiting::Asleep). A handle points at a
 /// table of functions, so it is even.
 const ASLEEP: usize = 1;
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
 
 #[inline]
 pub(super) fn event(id: EventId) -> Event {
@@ -77,18 +76,16 @@ impl Pause {
     /// # Safety
     /// The event is live, and its queue was flushed.
     pub(super) unsafe fn wait(self, event: Event) -> Result<()> {
-        if self != Self::Driver {
-            let start = Instant::now();
+        let backoff = match self {
+            Self::Driver => None,
+            Self::Spin => Some(Backoff::new(Duration::MAX, Duration::ZERO)),
+            Self::Yield => Some(Backoff::new(Duration::ZERO, Duration::MAX)),
+            Self::Sleep => Some(Backoff::new(Duration::ZERO, Duration::ZERO)),
+        };
+        if let Some(backoff) = backoff {
             // SAFETY: the caller's promise. The wait below reports a failure.
             while let Ok(false) = unsafe { event.is_complete() } {
-                match self {
-                    Self::Driver | Self::Spin => hint::spin_loop(),
-                    Self::Yield => thread::yield_now(),
-                    // So oversleeping costs only a small share of the wait.
-                    Self::Sleep => {
-                        thread::sleep((start.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
-                    }
-                }
+                backoff.snooze();
             }
         }
         // SAFETY: the caller's promise.

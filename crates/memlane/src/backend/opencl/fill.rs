@@ -10,7 +10,7 @@ use super::{Commands, buffer};
 use crate::backend::{Place, Space};
 
 /// The longest pattern that OpenCL takes.
-const LONGEST: usize = 128;
+const MAX_PATTERN: usize = 128;
 /// A shorter pattern is repeated to this length, which drivers store fastest.
 const WORD: usize = 4;
 
@@ -48,7 +48,7 @@ impl Commands {
 
 /// The shortest length that OpenCL takes and of which `pattern` is whole repeats.
 fn period(pattern: &[u8]) -> Option<usize> {
-    (0..=LONGEST.ilog2()).map(|shift| 1 << shift).find(|&period| {
+    (0..=MAX_PATTERN.ilog2()).map(|shift| 1 << shift).find(|&period| {
         pattern.len().is_multiple_of(period)
             && pattern[period..] == pattern[..pattern.len() - period]
     })
@@ -56,7 +56,7 @@ fn period(pattern: &[u8]) -> Option<usize> {
 
 /// The longest piece, of at most `left` bytes, that OpenCL takes at `offset`.
 fn piece_len(offset: usize, left: usize) -> usize {
-    1 << (offset | LONGEST).trailing_zeros().min(left.ilog2())
+    1 << (offset | MAX_PATTERN).trailing_zeros().min(left.ilog2())
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
 //! Contexts, queues and buffers that other libraries made. Only objects of one context work together.
 
 use std::ffi::c_void;
+use std::fmt::Display;
 
 use memlane_core::opencl::{Buffer, Context};
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::{OpenCl, Session, discovery, open_session, queue};
+use crate::backend::ext::{Foreign, QueueScope, check_not_null};
 use crate::backend::{Backend, QueueId};
 
 /// Opens `device` in someone else's context, and returns its index among the devices.
@@ -29,18 +31,17 @@ pub(crate) unsafe fn open_in(
     Err(Error::new(ErrorKind::NoDevice, format!("{device:p} is none of the OpenCL devices")))
 }
 
-fn refuse(problem: impl Into<String>) -> Result<()> {
+fn refuse<T>(problem: impl Into<String>) -> Result<T> {
     Err(Error::new(ErrorKind::InvalidArgument, problem))
 }
 
-impl OpenCl {
-    pub(crate) fn raw_context(&self) -> *mut c_void {
+impl Foreign for OpenCl {
+    fn raw_context(&self) -> *mut c_void {
         self.session.context.as_raw().cast()
     }
 
-    /// # Safety
-    /// The queue is live.
-    pub(crate) unsafe fn check_queue(&self, id: QueueId) -> Result<()> {
+    unsafe fn check_queue(&self, id: QueueId, device: &dyn Display) -> Result<QueueScope> {
+        check_not_null(id, device)?;
         // SAFETY: the caller's promise.
         unsafe {
             if !queue(id).belongs_to(self.session.context, self.session.device)? {
@@ -52,12 +53,17 @@ impl OpenCl {
                 return refuse("the queue runs its commands out of order");
             }
         }
-        Ok(())
+        Ok(QueueScope::Process)
     }
 
-    /// # Safety
-    /// `handle` is a live `cl_mem`.
-    pub(crate) unsafe fn check_buffer(&self, handle: *mut c_void, bytes: usize) -> Result<()> {
+    /// A buffer is aligned for any type.
+    unsafe fn check_memory(
+        &self,
+        handle: *mut c_void,
+        bytes: usize,
+        _align: usize,
+        _device: &dyn Display,
+    ) -> Result<()> {
         let buffer = Buffer::from_raw(handle.cast());
         // SAFETY: the caller's promise.
         let (ours, size) = unsafe { (buffer.belongs_to(self.session.context)?, buffer.size()?) };

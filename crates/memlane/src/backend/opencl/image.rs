@@ -12,15 +12,15 @@ use super::{Commands, Session, buffer};
 use crate::backend::{
     ArrayKind, ArrayLayout, BackendKind, Boxes, Channel, Piece, Place, Sampling, Space, unsupported,
 };
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 /// What an array's handle points at.
 pub(super) struct Stored {
     pub(super) image: Image,
     pub(super) layout: ArrayLayout,
     context: Context,
-    /// Made at first need, and kept because queued kernels use them.
-    samplers: Lock<Vec<(Sampling, Sampler)>>,
+    /// Made on first use, and kept because queued kernels use them.
+    samplers: Mutex<Vec<(Sampling, Sampler)>>,
 }
 
 /// The array that `place` is in, if it is in one.
@@ -78,7 +78,7 @@ impl Session {
                 .inspect_err(|_| drop(image.release()))?;
             image
         };
-        let stored = Box::new(Stored { image, layout, context, samplers: Lock::default() });
+        let stored = Box::new(Stored { image, layout, context, samplers: Mutex::default() });
         let handle = Box::into_raw(stored).expose_provenance();
         Ok(Place { space: Space::Array, handle, host: 0, offset: 0 })
     }

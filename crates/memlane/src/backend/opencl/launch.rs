@@ -11,7 +11,7 @@ use super::image::{Stored, stored};
 use super::module::Entry;
 use super::params::Role;
 use super::{Commands, buffer};
-use crate::backend::{Argument, Geometry, Place, Space};
+use crate::backend::{Argument, Extent, Geometry, Place, Space};
 
 /// The sub-buffers of one launch. The driver keeps them for as long as a queued launch needs them.
 #[derive(Default)]
@@ -53,11 +53,13 @@ impl Commands {
                 // SAFETY: the kernel is live and locked.
                 (Role::Local, bytes) => unsafe { kernel.set_local(index, bytes as usize) }?,
                 (Role::Sampler, _) => {
-                    let Argument::Texture { array, sampling, .. } = arguments[position - 1] else {
+                    let Argument::Texture(array, desc) = arguments[position - 1] else {
                         return Err(refuse("takes a texture for each image"));
                     };
                     // SAFETY: as above, and the array outlives the launch, as its samplers do.
-                    unsafe { kernel.set_sampler(index, image_of(array).sampler(sampling)?) }?;
+                    unsafe {
+                        kernel.set_sampler(index, image_of(array.start).sampler(desc.sampling)?)
+                    }?;
                 }
                 (Role::Argument, _) => {
                     // SAFETY: as above, and the caller vouches for the arguments.
@@ -89,16 +91,16 @@ impl Parts {
         unsafe {
             match argument {
                 Argument::Value(bytes) => kernel.set_value(index, bytes),
-                Argument::Texture { array, .. } => kernel.set_image(index, image_of(array).image),
-                Argument::Buffer { bytes: 0, .. } => kernel.set_buffer(index, None),
-                Argument::Buffer { start, .. } if start.space != Space::Device => {
+                Argument::Texture(array, _) => kernel.set_image(index, image_of(array.start).image),
+                Argument::Buffer(Extent { bytes: 0, .. }) => kernel.set_buffer(index, None),
+                Argument::Buffer(Extent { start, .. }) if start.space != Space::Device => {
                     Err(no_device_side())
                 }
                 // OpenCL forbids using a buffer together with a part of it.
-                Argument::Buffer { start, .. } if !passes_inner_part(all, start) => {
+                Argument::Buffer(Extent { start, .. }) if !passes_inner_part(all, start) => {
                     kernel.set_buffer(index, Some(buffer(start)))
                 }
-                Argument::Buffer { start, bytes } => {
+                Argument::Buffer(Extent { start, bytes }) => {
                     let part = buffer(start).part(start.offset, bytes)?;
                     self.0.push(part);
                     kernel.set_buffer(index, Some(part))
@@ -118,7 +120,7 @@ unsafe fn image_of<'a>(array: Place) -> &'a Stored {
 /// Whether any of the arguments starts inside `block`, past its first byte.
 fn passes_inner_part(arguments: &[Argument<'_>], block: Place) -> bool {
     arguments.iter().any(|argument| {
-        matches!(argument, Argument::Buffer { start, bytes: 1.. }
+        matches!(argument, Argument::Buffer(Extent { start, bytes: 1.. })
             if start.handle == block.handle && start.offset > 0)
     })
 }

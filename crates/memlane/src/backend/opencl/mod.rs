@@ -6,13 +6,14 @@
 
 mod blocks;
 mod commands;
-mod configured;
+
 mod discovery;
 mod events;
 mod fill;
 mod foreign;
 mod image;
 mod launch;
+mod mem_flags;
 mod module;
 mod params;
 mod session;
@@ -27,7 +28,7 @@ use super::{
     ArrayLayout, Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId,
     Space, Waiting,
 };
-pub(crate) use blocks::buffer;
+use blocks::buffer;
 use commands::Commands;
 pub(crate) use discovery::devices;
 use events::{Pause, event};
@@ -51,7 +52,7 @@ fn open_session(session: Arc<Session>, flags: Option<ContextFlags>) -> Result<Bo
 }
 
 /// A device, and a share in its context.
-pub(crate) struct OpenCl {
+struct OpenCl {
     session: Arc<Session>,
     capabilities: Capabilities,
     flags: ContextFlags,
@@ -60,7 +61,7 @@ pub(crate) struct OpenCl {
 }
 
 #[inline]
-pub(crate) fn queue(id: QueueId) -> Queue {
+fn queue(id: QueueId) -> Queue {
     Queue::from_raw(ptr::with_exposed_provenance_mut(id.0))
 }
 
@@ -75,6 +76,14 @@ impl Backend for OpenCl {
 
     fn free_memory(&self) -> Result<Option<usize>> {
         Ok(None)
+    }
+
+    fn foreign(&self) -> &dyn super::Foreign {
+        self
+    }
+
+    fn buffer_flags(&self) -> Option<&dyn super::BufferFlags> {
+        Some(self)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Place> {

@@ -9,21 +9,21 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::Session;
 use super::params::{self, Role};
 use crate::backend::{BackendKind, Code, Function, ModuleId, Param, unsupported};
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 /// What a [`ModuleId`] points at.
 struct Built {
     program: Program,
     /// Each is made once, and stays in its box until the module is unloaded.
     #[allow(clippy::vec_box, reason = "functions hold the addresses")]
-    entries: Lock<Vec<Box<Entry>>>,
+    entries: Mutex<Vec<Box<Entry>>>,
 }
 
 /// What a [`Function`]'s handle points at.
 pub(super) struct Entry {
     pub(super) name: String,
     /// A kernel holds the arguments of its next launch, so launches take turns.
-    pub(super) kernel: Lock<Kernel>,
+    pub(super) kernel: Mutex<Kernel>,
     /// One for each parameter in the source.
     pub(super) roles: Vec<Role>,
     params: Option<Vec<Param>>,
@@ -51,7 +51,7 @@ pub(super) fn load(session: &Session, code: Code<'_>) -> Result<ModuleId> {
         }
         program
     };
-    let built = Box::new(Built { program, entries: Lock::default() });
+    let built = Box::new(Built { program, entries: Mutex::default() });
     Ok(ModuleId(Box::into_raw(built).expose_provenance()))
 }
 
@@ -99,6 +99,6 @@ unsafe fn create_entry(program: Program, name: &str) -> Result<Entry> {
         }
         let kernel = Kernel::create(program, &c_string("the kernel's name", name)?)?;
         let (roles, params) = params::describe(kernel).inspect_err(|_| drop(kernel.release()))?;
-        Ok(Entry { name: name.to_owned(), kernel: Lock::new(kernel), roles, params })
+        Ok(Entry { name: name.to_owned(), kernel: Mutex::new(kernel), roles, params })
     }
 }

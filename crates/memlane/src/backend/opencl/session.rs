@@ -7,18 +7,18 @@ use memlane_core::opencl::{Context, Device, Event, Queue};
 use memlane_core::{Error, ErrorKind, Result};
 use memlane_sys::opencl::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY};
 
-use crate::lock::Lock;
+use crate::sync::Mutex;
 
 pub(super) struct Session {
     pub(super) device: Device,
     pub(super) context: Context,
     /// For allocating and freeing, which must not wait behind a stream's work. Chores take turns.
-    chores: Lock<Queue>,
+    chores: Mutex<Queue>,
 }
 
 impl Session {
     pub(super) fn on(device: Device) -> Result<Arc<Self>> {
-        static OPEN: Lock<Vec<(Device, Weak<Session>)>> = Lock::new(Vec::new());
+        static OPEN: Mutex<Vec<(Device, Weak<Session>)>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock();
         let known = open.iter().find(|(other, _)| *other == device);
         if let Some(session) = known.and_then(|(_, session)| session.upgrade()) {
@@ -37,7 +37,7 @@ impl Session {
         // SAFETY: the caller's promise.
         let chores =
             unsafe { Queue::create(context, device).inspect_err(|_| drop(context.release())) }?;
-        Ok(Arc::new(Self { device, context, chores: Lock::new(chores) }))
+        Ok(Arc::new(Self { device, context, chores: Mutex::new(chores) }))
     }
 
     /// Runs one command apart from every stream, and waits for it.

@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+use crate::dtype::DataType;
+
 /// Only the version and the deleter keep their places when the major number changes.
 pub(super) const VERSION: [u32; 2] = [1, 1];
 pub(super) const READ_ONLY: u64 = 1;
@@ -28,7 +30,7 @@ pub(super) struct Tensor {
     pub(super) data: *mut c_void,
     pub(super) device: Device,
     pub(super) dimensions: i32,
-    pub(super) element: Element,
+    pub(super) element: DataType,
     pub(super) shape: *const i64,
     /// In elements. Null means dense and row-major.
     pub(super) strides: *const i64,
@@ -41,15 +43,6 @@ pub(super) struct Tensor {
 pub(super) struct Device {
     pub(super) kind: i32,
     pub(super) index: i32,
-}
-
-/// `DLDataType`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C)]
-pub(super) struct Element {
-    pub(super) code: u8,
-    pub(super) bits: u8,
-    pub(super) lanes: u16,
 }
 
 #[cfg(target_pointer_width = "64")]

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::layout::{Layout, MOST_DIMENSIONS};
+use super::layout::{Layout, MAX_DIMENSIONS};
 use super::{DlpackTensor, DlpackType, Held, abi};
-use crate::backend::cuda::Cuda;
+
 use crate::backend::{BackendKind, Call, Space, unsupported};
+use crate::context::Stream;
+use crate::interop::invalid;
 use crate::interop::lending::check_loan;
-use crate::interop::{backend_as, invalid};
 use crate::memory::{Allocation, Span, Target};
-use crate::stream::Stream;
 
 #[repr(C)]
 struct Export {
@@ -94,10 +94,10 @@ impl DlpackTensor {
 }
 
 fn layout_of(span: Span<'_>, dtype: DlpackType, shape: &[usize]) -> Result<Layout> {
-    if shape.len() > MOST_DIMENSIONS {
+    if shape.len() > MAX_DIMENSIONS {
         let count = shape.len();
         return Err(invalid(format!(
-            "a tensor has at most {MOST_DIMENSIONS} dimensions, not {count}"
+            "a tensor has at most {MAX_DIMENSIONS} dimensions, not {count}"
         )));
     }
     let layout = Layout::new(dtype, shape.to_vec())?;
@@ -139,17 +139,16 @@ unsafe extern "C" fn delete(managed: *mut abi::Managed) {
 impl Export {
     /// Keeps the memory from being used again before the consumer's queued work has finished.
     fn follow_consumer(&self) -> Result<()> {
-        let (consumer, driver) = (&self.consumer, &self.consumer.shared().driver);
+        let (consumer, gate) = (&self.consumer, &self.consumer.shared().gate);
         // On the CPU backend, a consumer's work is over when its call returns.
-        let Some(cuda) = backend_as::<Cuda>(driver) else {
+        if gate.capabilities.device_memory_on_host {
             return Ok(());
-        };
-        driver.check()?;
+        }
+        gate.check()?;
         if consumer.is_per_thread() {
             // This need not be the thread that the consumer worked on.
-            driver.call(Call::SynchronizeQueue, |_| {
-                let _current = cuda.enter()?;
-                cuda.driver.context_synchronize()
+            gate.call(Call::SynchronizeQueue, |backend| {
+                backend.foreign().synchronize_thread_queues()
             })
         } else if Arc::strong_count(&self.allocation) == 1 {
             let (offset, bytes) = (self.range.start, self.range.len());

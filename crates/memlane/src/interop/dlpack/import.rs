@@ -8,9 +8,9 @@ use memlane_core::{Error, ErrorKind, Result};
 
 use super::{DlpackTensor, DlpackType, abi};
 use crate::backend::{BackendKind, unsupported};
+use crate::context::Stream;
 use crate::interop::{invalid, wrap_memory};
 use crate::memory::{DeviceBuffer, View, source};
-use crate::stream::Stream;
 
 impl DlpackTensor {
     /// Turns the tensor into a buffer, with no copy. `on` is the stream that the producer was given.
@@ -90,12 +90,12 @@ impl DlpackTensor {
 /// # Ok::<(), memlane::Error>(())
 /// ```
 ///
-/// ```compile_fail,E0277
-/// # use memlane::{interop::*, prelude::*};
-/// fn change(stream: &Stream, weights: &mut ReadOnlyBuffer<i32>) {
-///     stream.fill(weights, 0).unwrap();
-/// }
-/// ```
+#[doc = refused! {
+    "# use memlane::{interop::*, prelude::*};"
+    "fn change(stream: &Stream, weights: &mut ReadOnlyBuffer<i32>) {"
+    => E0277 "    stream.fill(weights, 0).unwrap();";
+    "}"
+}]
 pub struct ReadOnlyBuffer<T>(DeviceBuffer<T>);
 
 source!(ReadOnlyBuffer<T>, |buffer| buffer.0.part.span(), buffer.0.len());

@@ -7,7 +7,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::DlpackType;
 
 /// The most dimensions, which is also NumPy's limit.
-pub(super) const MOST_DIMENSIONS: usize = 64;
+pub(super) const MAX_DIMENSIONS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Layout {

@@ -4,7 +4,6 @@ mod abi;
 mod export;
 mod import;
 mod layout;
-mod types;
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -13,9 +12,9 @@ use std::{fmt, slice};
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use crate::dtype::DlpackType;
 pub use import::ReadOnlyBuffer;
-use layout::{Layout, MOST_DIMENSIONS};
-pub use types::DlpackType;
+use layout::{Layout, MAX_DIMENSIONS};
 
 /// A contiguous DLPack 1 tensor, ours or another library's. Dropping it calls its deleter.
 ///
@@ -105,7 +104,7 @@ impl DlpackTensor {
         // SAFETY: the caller's promise, and this is version 1's layout.
         let (flags, tensor) = unsafe { ((*managed).flags, (*managed).tensor) };
         let count =
-            usize::try_from(tensor.dimensions).ok().filter(|&count| count <= MOST_DIMENSIONS);
+            usize::try_from(tensor.dimensions).ok().filter(|&count| count <= MAX_DIMENSIONS);
         let count =
             count.ok_or_else(|| malformed(format!("it has {} dimensions", tensor.dimensions)))?;
         let list = |first: *const i64| match count {

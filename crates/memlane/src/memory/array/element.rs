@@ -25,11 +25,12 @@ pub(crate) mod sealed {
 ///
 /// No device has three channels:
 ///
-/// ```compile_fail,E0599
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let picture = Array::<[u8; 3], Ix2>::zeros(&ctx, (640, 480).into());
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    => E0599 "let picture = Array::<[u8; 3], Ix2>::zeros(&ctx, (640, 480).into());"
+    => but not "let picture = Array::<[u8; 4], Ix2>::zeros(&ctx, (640, 480).into());";
+}]
 pub trait ArrayElement: Pod + Send + Sync + sealed::Format {}
 
 macro_rules! elements {

@@ -12,9 +12,9 @@ use std::fmt;
 use memlane_core::{Error, ErrorKind, MemoryType, Result};
 
 use super::sealed::{Holds, Sealed, Spanned, Writable};
-use super::{Allocation, Memory, Part, Source, Span, Target, or_panic};
+use super::{Allocation, Memory, Part, Source, Span, SpanMut, Target, or_panic};
 use crate::backend::{ArrayLayout, Space};
-use crate::stream::Stream;
+use crate::context::Stream;
 pub use dimension::{Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3};
 pub use element::ArrayElement;
 pub use texture::Texture;
@@ -41,12 +41,12 @@ pub use texture::Texture;
 ///
 /// It has no slice:
 ///
-/// ```compile_fail,E0599
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// let array = Array::<f32, Ix1>::zeros(&ctx, 8.into());
-/// array.as_slice();
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "let array = Array::<f32, Ix1>::zeros(&ctx, 8.into());"
+    => E0599 "array.as_slice();";
+}]
 #[doc(alias("cudaMallocArray", "cudaMalloc3DArray", "cuArray3DCreate", "clCreateImage", "image"))]
 pub struct Array<T, D> {
     part: Part<T>,
@@ -70,9 +70,8 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
     /// or of so long an axis.
     pub fn try_zeros(on: &impl AsRef<Stream>, dim: D) -> Result<Self> {
         let stream = on.as_ref();
-        let array = Self::unset(stream, dim)?;
-        // SAFETY: the array is new, and of this stream.
-        unsafe { stream.fill_span(array.span(), bytemuck::bytes_of(&T::zeroed())) }?;
+        let mut array = Self::unset(stream, dim)?;
+        stream.fill_span(array.span_mut(), bytemuck::bytes_of(&T::zeroed()))?;
         Ok(array)
     }
 
@@ -122,7 +121,11 @@ impl<T: ArrayElement, D: Dimension> Sealed for Array<T, D> {}
 
 impl<T: ArrayElement, D: Dimension> Holds<T> for Array<T, D> {}
 
-impl<T: ArrayElement, D: Dimension> Writable for Array<T, D> {}
+impl<T: ArrayElement, D: Dimension> Writable for Array<T, D> {
+    fn span_mut(&mut self) -> SpanMut<'_> {
+        self.part.span_mut()
+    }
+}
 
 impl<T: ArrayElement, D: Dimension> Spanned for Array<T, D> {
     fn span(&self) -> Span<'_> {

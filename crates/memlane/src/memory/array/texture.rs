@@ -3,7 +3,7 @@
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::{Array, ArrayElement, Dimension, layout};
-use crate::backend::{ArrayLayout, Channel, Sampling};
+use crate::backend::{Channel, Sampling, TextureDesc};
 use crate::memory::Span;
 
 /// An [`Array`] as a kernel's argument. A launch reads the array, and is ordered as such.
@@ -34,7 +34,7 @@ use crate::memory::Span;
 #[doc(alias("cudaTextureObject_t", "cuTexObjectCreate", "clCreateSampler"))]
 pub struct Texture<'a, T: ArrayElement, D: Dimension> {
     array: &'a Array<T, D>,
-    pub(crate) how: (ArrayLayout, Sampling),
+    pub(crate) desc: TextureDesc,
 }
 
 impl<T: ArrayElement, D: Dimension> Array<T, D> {
@@ -49,7 +49,10 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
         } else if sampling.linear && T::CHANNEL != Channel::F32 {
             format!("linear sampling needs channels of f32, not {}", std::any::type_name::<T>())
         } else {
-            return Ok(Texture { array: self, how: (layout::<T, D>(self.dim), sampling) });
+            return Ok(Texture {
+                array: self,
+                desc: TextureDesc { layout: layout::<T, D>(self.dim), sampling },
+            });
         };
         Err(Error::new(ErrorKind::InvalidArgument, message))
     }

@@ -1,7 +1,7 @@
 //! Device memory that grows and shrinks in place.
 //!
-//! The allocation is the whole reservation, so its work stays ordered across any resizing. The
-//! length never passes what is mapped, and a chunk is unmapped only once its work has finished.
+//! The allocation is the whole reserved range, so its work stays ordered across any resizing. The
+//! length never passes what is mapped, and a page is unmapped only once its work has finished.
 
 mod mapping;
 
@@ -11,10 +11,10 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::linear::{source, target};
-use super::{Allocation, Backing, Part, Span};
-use crate::bytes::size_of_slice;
-use crate::lock::Lock;
-use crate::stream::Stream;
+use super::{Allocation, Backing, Part, Span, SpanMut};
+use crate::context::Stream;
+use crate::memory::size_of_slice;
+use crate::sync::Mutex;
 use mapping::Mapping;
 
 /// Device memory that grows and shrinks without moving, so growing copies nothing.
@@ -43,14 +43,14 @@ use mapping::Mapping;
 ///
 /// It cannot shrink under a view:
 ///
-/// ```compile_fail,E0502
-/// # use memlane::prelude::*;
-/// # let ctx = Context::new().unwrap();
-/// # let mut buffer = GrowableBuffer::<u8>::new(&ctx, 8).unwrap();
-/// let view = buffer.view(..);
-/// buffer.resize(0).unwrap();
-/// view.to_vec().unwrap();
-/// ```
+#[doc = refused! {
+    "# use memlane::prelude::*;"
+    "# let ctx = Context::new().unwrap();"
+    "# let mut buffer = GrowableBuffer::<u8>::new(&ctx, 8).unwrap();"
+    "let view = buffer.view(..);"
+    => E0502 "buffer.resize(0).unwrap();";
+    "view.to_vec().unwrap();"
+}]
 #[doc(alias("cuMemAddressReserve", "cuMemMap", "cuMemCreate", "expandable"))]
 pub struct GrowableBuffer<T> {
     part: Part<T>,
@@ -59,11 +59,11 @@ pub struct GrowableBuffer<T> {
     capacity: usize,
     /// Shared with the allocation, which keeps it until all work has finished. Only a mutable
     /// borrow of the buffer takes the lock, so nobody ever waits for it.
-    mapping: Arc<Lock<Mapping>>,
+    mapping: Arc<Mutex<Mapping>>,
 }
 
 source!(GrowableBuffer<T>, |buffer| buffer.part.span(), buffer.part.len);
-target!(GrowableBuffer<T>);
+target!(GrowableBuffer<T>, |buffer| buffer.part.span_mut());
 
 impl<T: Pod> GrowableBuffer<T> {
     /// Makes an empty buffer that can grow to `max_len` elements. That may be more than the device
@@ -74,9 +74,9 @@ impl<T: Pod> GrowableBuffer<T> {
     pub fn new(on: &impl AsRef<Stream>, max_len: usize) -> Result<Self> {
         let stream = on.as_ref();
         let bytes = Allocation::size_for::<T>(stream, max_len)?;
-        let mapping = Mapping::new(&stream.shared().driver, &stream.shared().memory, bytes)?;
+        let mapping = Mapping::new(&stream.shared().gate, &stream.shared().memory, bytes)?;
         let (start, extent) = (mapping.start(), mapping.extent());
-        let mapping = Arc::new(Lock::new(mapping));
+        let mapping = Arc::new(Mutex::new(mapping));
         let owner = Backing::Owned(Box::new(Arc::clone(&mapping)));
         let part = Part::new(Allocation::new(stream, start, extent, owner), 0);
         Ok(Self { part, max_len, capacity: 0, mapping })
@@ -100,7 +100,7 @@ impl<T: Pod> GrowableBuffer<T> {
 
     /// Sets the length. The elements that remain keep their values, and new ones are zeros.
     ///
-    /// Growing does not wait for the zeros. Shrinking gives back every whole chunk past the new end,
+    /// Growing does not wait for the zeros. Shrinking gives back every whole page past the new end,
     /// after waiting for the work on it. What stays mapped past the end is less than 2 MiB or an
     /// eighth of the rest, whichever is more.
     ///
@@ -110,24 +110,20 @@ impl<T: Pod> GrowableBuffer<T> {
     #[doc(alias("grow", "shrink", "truncate"))]
     pub fn resize(&mut self, len: usize) -> Result<()> {
         match len.checked_sub(self.part.len) {
-            // SAFETY: the span is new, of this stream, and all of it is written.
-            Some(more) => unsafe { self.grow_by(more, &|stream, new| stream.fill_span(new, &[0])) },
+            Some(more) => self.grow_by(more, &|stream, new| stream.fill_span(new, &[0])),
             None => self.shrink_to(len),
         }
     }
 
-    /// Adds `more` elements, and lets `write`, which has the only borrow of them, set them.
-    ///
-    /// # Safety
-    /// If `write` succeeds, it has written every byte of the span.
-    pub(crate) unsafe fn grow_by(
+    /// Adds `more` elements, all of which `write` must set, since new pages hold whatever they held.
+    pub(crate) fn grow_by(
         &mut self,
         more: usize,
-        write: &dyn Fn(&Stream, Span<'_>) -> Result<()>,
+        write: &dyn Fn(&Stream, SpanMut<'_>) -> Result<()>,
     ) -> Result<()> {
         let old = self.part.span();
         let stream = old.home();
-        stream.shared().driver.check()?;
+        stream.shared().gate.check()?;
         let Some(len) = self.part.len.checked_add(more).filter(|&len| len <= self.max_len) else {
             let message = format!(
                 "a growable buffer of {} elements cannot take {more} more: it was made for at most {}",
@@ -138,7 +134,9 @@ impl<T: Pod> GrowableBuffer<T> {
         let bytes = size_of_slice::<T>(len)?;
         let mut mapping = self.mapping.lock();
         mapping.grow(&stream.shared().memory, bytes)?;
-        let written = write(stream, Span { offset: old.bytes, bytes: bytes - old.bytes, ..old });
+        let new = Span { offset: old.bytes, bytes: bytes - old.bytes, ..old };
+        // SAFETY: the buffer is borrowed mutably, and owns all of its allocation.
+        let written = write(stream, unsafe { SpanMut::assume_unique(new) });
         match written {
             Ok(()) => mapping.set_live(bytes),
             // What cannot be given back stays as capacity.
@@ -150,7 +148,7 @@ impl<T: Pod> GrowableBuffer<T> {
 
     fn shrink_to(&mut self, len: usize) -> Result<()> {
         let kept = self.part.span().part(0..len * size_of::<T>());
-        kept.home().shared().driver.check()?;
+        kept.home().shared().gate.check()?;
         let mut mapping = self.mapping.lock();
         let unmapped = wait_and_shrink(&mut mapping, kept)?;
         (self.part.len, self.capacity) = (len, mapping.usable());
@@ -158,7 +156,7 @@ impl<T: Pod> GrowableBuffer<T> {
     }
 }
 
-/// Gives back the chunks past `kept`, which starts the buffer and is all that will be used from now
+/// Gives back the pages past `kept`, which starts the buffer and is all that will be used from now
 /// on. The outer error is the wait's, after which nothing has changed.
 fn wait_and_shrink(mapping: &mut Mapping, kept: Span<'_>) -> Result<Result<()>> {
     let unused = mapping.kept_for(kept.bytes)..mapping.usable();
@@ -166,6 +164,6 @@ fn wait_and_shrink(mapping: &mut Mapping, kept: Span<'_>) -> Result<Result<()>> 
         kept.allocation.tracker.wait(unused, true)?;
     }
     mapping.set_live(kept.bytes);
-    // SAFETY: the work on those chunks has finished, and the buffer's borrow lets no more start.
+    // SAFETY: the work on those pages has finished, and the buffer's borrow lets no more start.
     Ok(unsafe { mapping.shrink(kept.bytes) })
 }

@@ -15,14 +15,14 @@ use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::copy::Route;
-use crate::backend::{Op, Space, TableEntry};
+use crate::backend::{Op, TableEntry};
+use crate::context::Stream;
 use crate::memory::{Source, Span, Target};
-use crate::stream::Stream;
 use runs::{Run, invalid, runs};
 use table::Table;
 
 /// Runs of at least this many bytes go to the copy engines.
-const LEAST_FOR_ENGINES: usize = 2 << 20;
+const MIN_FOR_ENGINES: usize = 2 << 20;
 /// So do all the runs, if there are no more than this.
 const FEW: usize = 3;
 
@@ -88,7 +88,7 @@ impl Stream {
         let (mut sources, mut targets) = (usize::MAX, usize::MAX);
         let spans = |(source, target): (&'a S, &'a mut D)| {
             (sources, targets) = (sources.min(source.len()), targets.min(target.len()));
-            (source.span(), D::span(target))
+            (source.span(), D::span_mut(target).into_span())
         };
         let pairs: Vec<Pair<'_>> = pairs.into_iter().map(spans).collect();
         let longest = runs::check(table, sources / block_len, targets / block_len)?;
@@ -108,7 +108,7 @@ impl Stream {
         block: usize,
     ) -> Result<()> {
         let shared = self.shared();
-        shared.driver.check()?;
+        shared.gate.check()?;
         let routes: Vec<Route> = pairs
             .iter()
             .map(|&(source, target)| self.route(source, target))
@@ -116,24 +116,21 @@ impl Stream {
         if block == 0 || table.is_empty() || pairs.is_empty() {
             return Ok(());
         }
-        let is_linear = |span: Span<'_>| {
-            matches!(span.place().space, Space::Device | Space::Managed | Space::Pinned)
-        };
-        let has_tables = shared.driver.capabilities.addresses
+        let has_tables = shared.gate.capabilities.copy_tables
             && runs(table).take(FEW + 1).count() * pairs.len() > FEW
-            && pairs.iter().all(|&(source, target)| is_linear(source) && is_linear(target));
-        let least_long = if has_tables { LEAST_FOR_ENGINES.div_ceil(block) } else { 1 };
-        let maybe_long = if longest < least_long { &[] } else { table };
-        let long: Vec<Run> = runs(maybe_long).filter(|run| run.blocks >= least_long).collect();
+            && pairs.iter().all(|&(source, target)| !source.is_array() && !target.is_array());
+        let min_long = if has_tables { MIN_FOR_ENGINES.div_ceil(block) } else { 1 };
+        let maybe_long = if longest < min_long { &[] } else { table };
+        let long: Vec<Run> = runs(maybe_long).filter(|run| run.blocks >= min_long).collect();
         let short_blocks = table.len() - long.iter().map(|run| run.blocks).sum::<usize>();
-        let most_entries =
+        let max_entries =
             (short_blocks * block.div_ceil(TableEntry::MAX_BYTES)).saturating_mul(pairs.len());
-        let mut entries = Table::new(self, most_entries);
+        let mut entries = Table::new(self, max_entries);
         for (&pair, route) in pairs.iter().zip(routes) {
             // SAFETY: the caller's promise.
             unsafe {
                 if short_blocks > 0 {
-                    entries.add(pair, runs(table).filter(|run| run.blocks < least_long), block)?;
+                    entries.add(pair, runs(table).filter(|run| run.blocks < min_long), block)?;
                 }
                 self.copy_singly(pair, route, &long, block)?;
             }

@@ -7,15 +7,15 @@ use memlane_core::Result;
 use super::Pair;
 use super::runs::Run;
 use crate::backend::{Op, TableEntry};
+use crate::context::Stream;
 use crate::memory::Operand;
 use crate::pool::Slot;
-use crate::stream::Stream;
-use crate::transfer::plan::LEAST_SLOT;
+use crate::staging::MIN_SLOT;
 
 /// The entries of a long job's first table, which gets the device going while the rest are written.
 const FIRST_ENTRIES: usize = 768;
-/// The entries of any later table. The link idles between two.
-const MOST_ENTRIES: usize = 8192;
+/// The entries of any later table. PCIe idles between two.
+const MAX_ENTRIES: usize = 8192;
 
 /// Entries that have yet to be submitted, and the memory that they name.
 pub(super) struct Table<'a> {
@@ -92,12 +92,12 @@ impl<'a> Table<'a> {
         self.expected = self.expected.saturating_sub(self.capacity);
         let is_first_of_many = self.capacity == 0 && self.expected > 2 * FIRST_ENTRIES;
         let entries =
-            if is_first_of_many { FIRST_ENTRIES } else { self.expected.clamp(1, MOST_ENTRIES) };
+            if is_first_of_many { FIRST_ENTRIES } else { self.expected.clamp(1, MAX_ENTRIES) };
         let (slots, timeline) = (&self.stream.shared().slots, self.stream.timeline());
         let bytes = entries * size_of::<TableEntry>();
         let mut slot = match slots.try_take(&timeline, bytes)? {
             Some(slot) => slot,
-            None => slots.take(&timeline, bytes.min(LEAST_SLOT))?,
+            None => slots.take(&timeline, bytes.min(MIN_SLOT))?,
         };
         self.capacity = entries.min(slot.bytes()?.len() / size_of::<TableEntry>());
         self.entries = slot.bytes()?.as_mut_ptr().cast();
@@ -113,10 +113,10 @@ impl<'a> Table<'a> {
         };
         let (count, operands) =
             (std::mem::take(&mut self.count), std::mem::take(&mut self.operands));
-        let over_link = operands.iter().any(|operand| operand.span.is_on_host());
+        let over_pcie = operands.iter().any(|operand| operand.span.is_on_host());
         // SAFETY: the entries name only the operands, and the slot is kept until the op has run.
         slot.submit(&self.stream.timeline(), false, &mut |table| unsafe {
-            self.stream.run_op(&operands, &Op::CopyTable { table, count, over_link })
+            self.stream.run_op(&operands, &Op::CopyTable { table, count, over_pcie })
         })
     }
 }

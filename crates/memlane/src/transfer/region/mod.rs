@@ -11,11 +11,12 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::copy::Route;
-use super::plan::Grain;
-use super::staged::Host;
+use crate::backend::host_copy::copy_strided;
 use crate::backend::{ALIGNMENT, Op, Pitched, Place, Queue};
+use crate::context::Stream;
 use crate::memory::{DeviceBuffer, Source, Span, Target};
-use crate::stream::Stream;
+use crate::staging::Grain;
+use crate::staging::Host;
 pub use shape::{Pitch, Region};
 use shape::{Shape, Side};
 
@@ -179,21 +180,10 @@ fn oriented<S>(upload: bool, first: S, second: S) -> (S, S) {
 unsafe fn copy_box(
     (source, from): (*mut u8, &Side),
     (target, to): (*mut u8, &Side),
-    [width, rows, planes]: [usize; 3],
+    extent: [usize; 3],
 ) {
-    for plane in 0..planes {
-        for row in 0..rows {
-            let corner = [0, row, plane];
-            // SAFETY: the caller's promise.
-            unsafe {
-                ptr::copy_nonoverlapping(
-                    source.add(from.offset_of(corner)),
-                    target.add(to.offset_of(corner)),
-                    width,
-                )
-            };
-        }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_strided((source, from.row, from.plane), (target, to.row, to.plane), extent) }
 }
 
 /// # Safety

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use crate::backend::boxes;
+
 /// How one side of a [`Region`] is laid out. All numbers count elements.
 ///
 /// ```
@@ -175,22 +177,9 @@ impl Shape {
     /// as they are counted with no gaps.
     pub(super) fn boxes(
         &self,
-        mut range: Range<usize>,
+        range: Range<usize>,
     ) -> impl Iterator<Item = ([usize; 3], [usize; 3])> {
-        let [width, rows, _] = self.extent;
-        std::iter::from_fn(move || {
-            let (at, left) = (range.start, Some(range.len()).filter(|&left| left > 0)?);
-            let corner @ [x, y, _] = [at % width, at / width % rows, at / width / rows];
-            let extent = if x > 0 || left < width {
-                [left.min(width - x), 1, 1]
-            } else if y > 0 || left < width * rows {
-                [width, (left / width).min(rows - y), 1]
-            } else {
-                [width, rows, left / (width * rows)]
-            };
-            range.start += extent.iter().product::<usize>();
-            Some((corner, extent))
-        })
+        boxes(self.extent, range)
     }
 }
 

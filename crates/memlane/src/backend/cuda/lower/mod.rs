@@ -5,30 +5,27 @@
 
 mod array;
 mod fill;
+mod launch;
 mod region;
 mod scatter;
 
 use std::ffi::c_void;
 use std::ptr;
 
+use memlane_core::Result;
 use memlane_core::driver::{DevicePtr, Endpoint, Function, LaunchConfig, Pattern};
-use memlane_core::{ErrorKind, Result};
-use smallvec::SmallVec;
 
 use super::Cuda;
 use super::array::stored;
-use crate::backend::{Argument, Geometry, Op, Place, Space};
+use crate::backend::{Op, Place, Space};
 
 /// The threads in each block of a built-in kernel.
 const THREADS: usize = 256;
-/// The blocks of a kernel whose bytes cross the link. They are enough to fill it, and leave most of
+/// The blocks of a kernel whose bytes cross PCIe. They are enough to fill it, and leave most of
 /// the device to other kernels.
-const LINK_BLOCKS: usize = 16;
+const PCIE_BLOCKS: usize = 16;
 /// The blocks of any other built-in kernel, for each multiprocessor.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
-/// A launch with more arguments than this allocates.
-const INLINE_ARGUMENTS: usize = 32;
-
 /// Where lowered work goes, to run in the order given.
 ///
 /// Each method needs the context to be current, and the work to keep the
@@ -101,8 +98,8 @@ impl Cuda {
                 Op::CopyRegion { source, target, extent } => {
                     self.copy_region(source, target, extent, sink)
                 }
-                Op::CopyTable { table, count, over_link } => {
-                    self.copy_table(table, count, over_link, sink)
+                Op::CopyTable { table, count, over_pcie } => {
+                    self.copy_table(table, count, over_pcie, sink)
                 }
                 Op::Launch { function, geometry, arguments } => {
                     self.launch(function.handle, geometry, arguments, sink)
@@ -132,57 +129,10 @@ impl Cuda {
         }
     }
 
-    #[inline]
-    unsafe fn launch(
-        &self,
-        function: usize,
-        geometry: Geometry,
-        arguments: &[Argument<'_>],
-        sink: &mut dyn Sink,
-    ) -> Result<()> {
-        let mut addresses = SmallVec::<[u64; INLINE_ARGUMENTS]>::new();
-        for argument in arguments {
-            addresses.push(match *argument {
-                Argument::Buffer { start, bytes: 1.. } => self.peers.kernel_address(start)?,
-                Argument::Texture { array, sampling, .. } => {
-                    // SAFETY: the caller keeps the array alive.
-                    unsafe { self.texture(array, sampling) }?
-                }
-                _ => 0,
-            });
-        }
-        let mut parameters = SmallVec::<[*mut c_void; INLINE_ARGUMENTS]>::new();
-        for (argument, address) in arguments.iter().zip(&addresses) {
-            parameters.push(match *argument {
-                Argument::Value(bytes) => parameter(bytes),
-                Argument::Buffer { .. } | Argument::Texture { .. } => parameter(address),
-            });
-        }
-        let function = Function::from_raw(ptr::with_exposed_provenance_mut(function));
-        let config = LaunchConfig {
-            grid: geometry.blocks,
-            block: geometry.threads,
-            shared_bytes: geometry.shared_bytes,
-        };
-        // SAFETY: the caller's promise, and every value outlives the call.
-        unsafe {
-            match sink.launch(function, config, &parameters) {
-                Err(error)
-                    if error.kind() == ErrorKind::InvalidArgument
-                        && config.shared_bytes > 0
-                        && self.allow_all_shared_memory(function) =>
-                {
-                    sink.launch(function, config, &parameters)
-                }
-                outcome => outcome,
-            }
-        }
-    }
-
     /// The most blocks that a built-in kernel is given.
-    fn block_budget(&self, over_link: bool) -> usize {
-        if over_link {
-            LINK_BLOCKS
+    fn block_budget(&self, over_pcie: bool) -> usize {
+        if over_pcie {
+            PCIE_BLOCKS
         } else {
             self.limits.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         }

@@ -15,7 +15,7 @@ impl Cuda {
         &self,
         table: Place,
         count: usize,
-        over_link: bool,
+        over_pcie: bool,
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if self.peers.has_distant() {
@@ -33,7 +33,7 @@ impl Cuda {
         let function = self.built_ins.get(BuiltIn::CopyTable)?;
         // Until each multiprocessor has a block, more blocks are better than fuller ones.
         let blocks = count.div_ceil(WARPS).max(count.min(self.limits.multiprocessors));
-        let config = shape([blocks.min(self.block_budget(over_link)), 1, 1], [THREADS, 1, 1]);
+        let config = shape([blocks.min(self.block_budget(over_pcie)), 1, 1], [THREADS, 1, 1]);
         let words = [table.address() as u64, count as u64];
         // SAFETY: the parameters are the kernel's, and the caller vouches for all the table names.
         unsafe { sink.launch(function, config, &words.each_ref().map(parameter)) }

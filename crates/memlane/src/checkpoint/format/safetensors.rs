@@ -1,0 +1,143 @@
+//! The header of one file: eight bytes of length, then JSON. What comes out of here describes
+//! tensors that cover the rest of the file exactly, each once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use ::safetensors::tensor::TensorInfo as Entry;
+
+use memlane_core::Result;
+
+use super::sniff;
+use crate::checkpoint::file::{self, FileVersion};
+use crate::checkpoint::{Dtype, TensorInfo, json, limits};
+
+const LENGTH_BYTES: u64 = 8;
+
+#[derive(Debug, Default)]
+pub(crate) struct Header {
+    /// In the order of their bytes.
+    pub(crate) tensors: Vec<TensorInfo>,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+pub(crate) fn read(path: &Path) -> Result<Header> {
+    let (mut file, version) = file::open(path)?;
+    let start = file::read(&mut file, path, 0..version.len.min(sniff::TELLING_BYTES as u64))?;
+    let end = end_of_header(&start, version.len).map_err(|reason| file::invalid(path, reason))?;
+    let json = file::read(&mut file, path, LENGTH_BYTES..end)?;
+    parse(&json, &Arc::new(version)).map_err(|reason| file::invalid(path, reason))
+}
+
+/// Judges a file by its first bytes, before any more are read.
+fn end_of_header(start: &[u8], file_len: u64) -> Result<u64, String> {
+    let Some(len) = start.first_chunk().copied().map(u64::from_le_bytes) else {
+        return Err(sniff::cut_off(format_args!("it has only {} bytes", start.len())));
+    };
+    if len == 0 {
+        return Err(sniff::cut_off("it starts with zeros where its header should be"));
+    }
+    // Eight bytes of any text make a number far above the limit.
+    limits::check(len, limits::JSON_BYTES, "bytes").map_err(|over| {
+        (sniff::identify(start).or_else(|| sniff::quote(start))).unwrap_or_else(|| {
+            format!("the header is too large, or this is not safetensors: {len} bytes is {over}")
+        })
+    })?;
+    let end = LENGTH_BYTES + len;
+    if end > file_len {
+        return Err(sniff::cut_off(format_args!("its header needs {end} bytes of {file_len}")));
+    }
+    Ok(end)
+}
+
+fn parse(json: &[u8], file: &Arc<FileVersion>) -> Result<Header, String> {
+    let data_start = LENGTH_BYTES + json.len() as u64;
+    let mut header = Header::default();
+    json::each_entry(json, |name, text| {
+        if name == "__metadata__" {
+            return parse_metadata(text, &mut header.metadata)
+                .map_err(|reason| format!("__metadata__: {reason}"));
+        }
+        limits::check(header.tensors.len() + 1, limits::TENSORS, "tensors")?;
+        let (dtype, Entry { shape, data_offsets: (start, end), .. }) =
+            parse_entry(text).map_err(|reason| format!("tensor {name:?}: {reason}"))?;
+        let [start, end] = [start, end].map(|offset| data_start.saturating_add(offset as u64));
+        let (shape, file) = (shape.into(), Arc::clone(file));
+        header.tensors.push(TensorInfo {
+            name: name.into(),
+            dtype,
+            shape,
+            file,
+            range: start..end,
+        });
+        Ok(())
+    })
+    .map_err(|reason| format!("in the header: {reason}"))?;
+
+    let mut names = HashSet::with_capacity(header.tensors.len());
+    if let Some(twice) = header.tensors.iter().find(|tensor| !names.insert(tensor.name())) {
+        return Err(format!("the header names tensor {:?} twice", twice.name()));
+    }
+    header.tensors.sort_by_key(|tensor| (tensor.range.start, tensor.range.end));
+    check_cover(&header.tensors, data_start, file.len)?;
+    Ok(header)
+}
+
+fn parse_metadata(text: &str, metadata: &mut BTreeMap<String, String>) -> Result<(), String> {
+    if text == "null" {
+        return Ok(());
+    }
+    json::each_entry(text.as_bytes(), |key, text| {
+        let value = json::value(text).map_err(|reason| format!("{key:?}: {reason}"))?;
+        metadata.insert(key, value);
+        limits::check(metadata.len(), limits::METADATA_ENTRIES, "entries")
+    })
+}
+
+fn parse_entry(text: &str) -> Result<(Dtype, Entry), String> {
+    limits::check(text.len(), limits::ENTRY_BYTES, "bytes in an entry")?;
+    let entry: Entry = json::value(text)?;
+    let Entry { ref shape, data_offsets: (start, end), .. } = entry;
+    limits::check(shape.len(), limits::DIMENSIONS, "dimensions")?;
+    let dtype = Dtype::named(&entry.dtype.to_string())
+        .ok_or_else(|| format!("the dtype {} needs a newer memlane", entry.dtype))?;
+
+    let elements = shape.iter().try_fold(1_usize, |count, &extent| count.checked_mul(extent));
+    let bits = (elements.and_then(|count| count.checked_mul(dtype.bits())))
+        .ok_or_else(|| format!("the size of shape {shape:?} overflows"))?;
+    if bits % 8 != 0 {
+        return Err(format!("{dtype} of shape {shape:?} is no whole number of bytes"));
+    }
+    if end.checked_sub(start) != Some(bits / 8) {
+        let bytes = bits / 8;
+        return Err(format!(
+            "{dtype} of shape {shape:?} takes {bytes} bytes, but its offsets are {start} to {end}"
+        ));
+    }
+    Ok((dtype, entry))
+}
+
+/// The format allows no byte outside a tensor, so that nothing can hide in a checkpoint.
+fn check_cover(tensors: &[TensorInfo], data_start: u64, file_len: u64) -> Result<(), String> {
+    let (mut end, mut before) = (data_start, "");
+    for tensor in tensors {
+        let (name, start) = (tensor.name(), tensor.range.start);
+        if start < end {
+            return Err(format!("the offsets of tensors {before:?} and {name:?} overlap"));
+        }
+        if start > end {
+            return Err(format!("the offsets leave {} bytes unused before {name:?}", start - end));
+        }
+        (end, before) = (tensor.range.end, name);
+    }
+    if end > file_len {
+        return Err(sniff::cut_off(format_args!(
+            "it is truncated at {file_len} bytes, and the offsets pass that end, up to {end}"
+        )));
+    }
+    if end < file_len {
+        return Err(format!("{} bytes follow the last tensor", file_len - end));
+    }
+    Ok(())
+}

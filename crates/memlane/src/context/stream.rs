@@ -1,0 +1,194 @@
+//! A queue of work, with the arena that its allocations come from.
+
+#![forbid(unsafe_code)]
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use memlane_core::Result;
+
+use crate::backend::{Owner, Queue};
+use crate::context::{Context, Shared};
+use crate::order::Timeline;
+use crate::pool::Arena;
+
+/// Gives the calling thread's timeline, for a stream that is a different queue on each thread.
+pub(crate) type TimelineOfThread = Box<dyn Fn() -> Arc<Timeline> + Send + Sync>;
+
+/// A queue of work on a device. Its work runs in order, and can overlap that of other streams.
+///
+/// Memory orders itself: work on one stream waits for whatever other streams do to the same bytes,
+/// if either side writes. Clones are the same stream, and any thread may use one.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Context::new()?;
+/// let (first, second) = (ctx.create_stream()?, ctx.create_stream()?);
+/// let mut buffer = DeviceBuffer::<u32>::zeros(&first, 4);
+/// first.upload(&[1, 2, 3, 4], &mut buffer)?;
+/// second.fill(&mut buffer.view_mut(2..), 9)?; // waits for the upload
+/// assert_eq!(buffer.to_vec()?, [1, 2, 9, 9]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "cudaStream_t", alias = "CUstream", alias = "cl_command_queue")]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    timelines: Timelines,
+    arena: Arc<Arena>,
+    shared: Arc<Shared>,
+    /// `None` for the context's own stream.
+    context: Option<Context>,
+    /// Keeps a borrowed queue alive.
+    _owner: Option<Owner>,
+}
+
+enum Timelines {
+    One(Arc<Timeline>),
+    PerThread(TimelineOfThread),
+}
+
+impl Stream {
+    fn new(
+        shared: Arc<Shared>,
+        context: Option<Context>,
+        timelines: Timelines,
+        owner: Option<Owner>,
+    ) -> Self {
+        let arena = shared.memory.create_arena(match &timelines {
+            Timelines::One(timeline) => timeline.id,
+            Timelines::PerThread(_) => 0,
+        });
+        Self(Arc::new(Inner { timelines, arena, shared, context, _owner: owner }))
+    }
+
+    /// A new context's own stream.
+    pub(crate) fn first(shared: Arc<Shared>, queue: Queue) -> Self {
+        Self::new(shared, None, Timelines::One(Timeline::new(queue)), None)
+    }
+
+    pub(crate) fn on_queue(ctx: &Context, queue: Queue, owner: Option<Owner>) -> Self {
+        let shared = ctx.shared();
+        if shared.orphans.settle() {
+            shared.memory.unpark_idle();
+            shared.pinned.unpark_idle();
+        }
+        let timelines = Timelines::One(Timeline::new(queue));
+        Self::new(Arc::clone(&ctx.0.0.shared), Some(ctx.clone()), timelines, owner)
+    }
+
+    pub(crate) fn per_thread(ctx: &Context, timeline: TimelineOfThread) -> Self {
+        Self::new(
+            Arc::clone(&ctx.0.0.shared),
+            Some(ctx.clone()),
+            Timelines::PerThread(timeline),
+            None,
+        )
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    #[inline]
+    pub(crate) fn arena(&self) -> &Arena {
+        &self.0.arena
+    }
+
+    /// The timeline that this thread's work goes on.
+    #[inline]
+    pub(crate) fn timeline(&self) -> Cow<'_, Arc<Timeline>> {
+        match &self.0.timelines {
+            Timelines::One(timeline) => Cow::Borrowed(timeline),
+            Timelines::PerThread(timeline) => Cow::Owned(timeline()),
+        }
+    }
+
+    /// Whether other threads would reach another queue through this stream.
+    pub(crate) fn is_per_thread(&self) -> bool {
+        matches!(self.0.timelines, Timelines::PerThread(_))
+    }
+
+    /// A stream that any thread can use at any time: this one if we own its queue, and else the
+    /// context's. A borrowed queue is promised to be alive only during calls that name it.
+    pub(crate) fn or_own(&self) -> &Self {
+        match (&self.0.timelines, &self.0.context) {
+            (Timelines::One(timeline), _) if !timeline.queue.is_borrowed() => self,
+            (_, context) => context.as_ref().map_or(self, Context::stream),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shares_context_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.shared, &other.0.shared)
+    }
+
+    /// The context that this stream belongs to.
+    pub fn context(&self) -> Context {
+        self.0.context.clone().unwrap_or_else(|| Context(self.clone()))
+    }
+
+    /// Blocks until all work on the stream has finished.
+    ///
+    /// # Errors
+    /// `DeviceLost` if that work, or any before it in the context, failed fatally.
+    #[doc(alias = "cudaStreamSynchronize", alias = "clFinish")]
+    pub fn synchronize(&self) -> Result<()> {
+        let shared = self.shared();
+        shared.gate.check_process()?;
+        self.timeline().synchronize()?;
+        shared.gate.check()?;
+        shared.memory.keep_within_bounds();
+        shared.pinned.keep_within_bounds();
+        Ok(())
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.arena.abandon();
+        if let Timelines::One(timeline) = &self.timelines
+            && !self.shared.gate.is_forked()
+        {
+            timeline.retire();
+            self.shared.orphans.add(timeline);
+        }
+    }
+}
+
+// No user code runs while the state behind a stream is half changed.
+impl UnwindSafe for Stream {}
+impl RefUnwindSafe for Stream {}
+
+impl AsRef<Self> for Stream {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// Equal if one is a clone of the other.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("device", &self.shared().device).finish_non_exhaustive()
+    }
+}

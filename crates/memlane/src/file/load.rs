@@ -1,0 +1,181 @@
+//! The loader and its options, and loads of one file.
+
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+use memlane_core::{Error, Result};
+
+use super::input::{Input, cannot_read};
+use crate::context::Stream;
+use crate::memory::{DeviceBuffer, Target};
+
+/// A file that claims no more than this is read to its end, as a pipe is. Those that the system
+/// makes up as they are read claim no size, or one page.
+pub(crate) const MAX_UNTRUSTED: u64 = 64 << 10;
+/// The bytes of a pipe that are held on the host at once.
+const PIPE_CHUNK: u64 = 8 << 20;
+
+/// A range of a file's bytes.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let header = FileRange::new("weights.bin", 0..64);
+/// assert_eq!(header.range(), 0..64);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FileRange {
+    pub(super) path: PathBuf,
+    pub(super) range: Range<u64>,
+}
+
+impl FileRange {
+    /// The bytes at `range` in the file at `path`. Nothing is checked until it is loaded.
+    pub fn new(path: impl AsRef<Path>, range: Range<u64>) -> Self {
+        Self { path: path.as_ref().to_owned(), range }
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The bytes.
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+}
+
+/// Loads files, or ranges of them, onto a device, with options.
+///
+/// Each load returns once the files have been read; later work on the memory waits for the rest.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("data.bin");
+/// let ctx = Context::new()?;
+/// ctx.stream().save(&DeviceBuffer::from_slice(&ctx, b"header payload")?, &path)?;
+///
+/// let mut loader = FileLoader::new(&ctx).on_progress(|done, total| println!("{done} of {total:?}"));
+/// let parts = loader.load_ranges(&[FileRange::new(&path, 7..14), FileRange::new(&path, 0..4)])?;
+/// assert_eq!(parts[0].to_vec()?, b"payload");
+/// assert_eq!(parts[1].to_vec()?, b"head");
+/// # Ok::<(), memlane::Error>(())
+/// ```
+pub struct FileLoader<'a> {
+    pub(super) stream: Stream,
+    pub(super) direct: bool,
+    pub(super) progress: Box<dyn FnMut(u64, Option<u64>) + Send + 'a>,
+}
+
+impl<'a> FileLoader<'a> {
+    /// A loader that works on a context's stream, or on the stream given.
+    pub fn new(on: &impl AsRef<Stream>) -> Self {
+        Self { stream: on.as_ref().clone(), direct: false, progress: Box::new(|_, _| {}) }
+    }
+
+    /// Reads past the system's file cache. That is faster for a file that is not cached, and far
+    /// slower for one that is. Where the file system refuses, the cache is used after all.
+    #[must_use]
+    #[doc(alias = "O_DIRECT")]
+    pub fn direct_io(self, direct: bool) -> Self {
+        Self { direct, ..self }
+    }
+
+    /// Calls `report` with the bytes read so far and their total, which a pipe lacks. It is called
+    /// on the loading thread, every few MiB, and last with all the bytes.
+    #[must_use]
+    pub fn on_progress(self, report: impl FnMut(u64, Option<u64>) + Send + 'a) -> Self {
+        Self { progress: Box::new(report), ..self }
+    }
+
+    /// Loads a whole file. It may be a pipe, which for a moment takes twice its size on the device.
+    ///
+    /// # Errors
+    /// `Io` with the path and the cause, also if the file shrinks or grows meanwhile; `OutOfMemory`.
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<DeviceBuffer<u8>> {
+        self.load_whole(path.as_ref())
+    }
+
+    fn load_whole(&mut self, path: &Path) -> Result<DeviceBuffer<u8>> {
+        self.stream.shared().gate.check()?;
+        let input = Input::open(path, self.direct)?;
+        let Some(len) = input.len.filter(|&len| len > MAX_UNTRUSTED) else {
+            return self.load_to_end(&input);
+        };
+        let bytes = input.check_range(&(0..len))?;
+        let mut buffer = DeviceBuffer::unset(&self.stream, bytes)
+            .map_err(|error| error.context(input.loading()))?;
+        self.read_into(&input, 0, buffer.part.span_mut())?;
+        input.check_ends_at(len)?;
+        Ok(buffer)
+    }
+
+    /// Fills `target` with the bytes of a file from `offset` on.
+    ///
+    /// # Errors
+    /// `InvalidArgument`, before anything moves, if the file ends too soon or has no size. After
+    /// `Io` the target may be part written.
+    pub fn load_into<T: Pod>(
+        &mut self,
+        path: impl AsRef<Path>,
+        offset: u64,
+        target: &mut impl Target<T>,
+    ) -> Result<()> {
+        let (input, span) = (Input::open_sized(path.as_ref(), self.direct)?, target.span_mut());
+        input.check_range(&(offset..offset.saturating_add(span.len() as u64)))?;
+        self.read_into(&input, offset, span)
+    }
+
+    /// Loads an input whose size is not known, or not to be trusted.
+    fn load_to_end(&mut self, input: &Input) -> Result<DeviceBuffer<u8>> {
+        let (mut parts, mut chunk, mut total) = (Vec::new(), Vec::new(), 0);
+        let loading = |error: Error| error.context(input.loading());
+        loop {
+            chunk.clear();
+            (&input.file)
+                .take(PIPE_CHUNK)
+                .read_to_end(&mut chunk)
+                .map_err(|cause| cannot_read(&input.path, cause))?;
+            parts.push(DeviceBuffer::from_slice(&self.stream, &chunk).map_err(loading)?);
+            total += chunk.len();
+            let ended = (chunk.len() as u64) < PIPE_CHUNK;
+            (self.progress)(total as u64, ended.then_some(total as u64));
+            if ended {
+                break;
+            }
+        }
+        if parts.len() == 1 {
+            return Ok(parts.swap_remove(0));
+        }
+        let mut whole = DeviceBuffer::unset(&self.stream, total).map_err(loading)?;
+        for (part, mut place) in parts.iter().zip(whole.chunk_views_mut(PIPE_CHUNK as usize)) {
+            self.stream.copy(part, &mut place)?;
+        }
+        Ok(whole)
+    }
+}
+
+impl fmt::Debug for FileLoader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileLoader")
+            .field("stream", &self.stream)
+            .field("direct_io", &self.direct)
+            .finish_non_exhaustive()
+    }
+}
+
+impl DeviceBuffer<u8> {
+    /// Loads a whole file. [`FileLoader`] has options, such as a report of progress.
+    ///
+    /// # Errors
+    /// As for [`FileLoader::load`].
+    pub fn from_file(on: &impl AsRef<Stream>, path: impl AsRef<Path>) -> Result<Self> {
+        FileLoader::new(on).load(path)
+    }
+}

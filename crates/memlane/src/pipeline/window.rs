@@ -1,0 +1,70 @@
+//! How large chunks are, and how many are under way, so that they fit the context's limits.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::context::Context;
+use crate::pool::Pool;
+
+/// A source of known size is cut into about this many chunks, so that the time in which only the
+/// first or the last one moves is a small share.
+const CHUNKS: u64 = 32;
+/// Below this, a chunk's calls to the driver take as long as its copy.
+const MIN_CHUNK: u64 = 2 << 20;
+const MAX_CHUNK: u64 = 32 << 20;
+const CHUNK_OF_UNKNOWN_SIZE: u64 = 8 << 20;
+/// Until the first result has been seen, a chunk is taken to need this many times its own size.
+const CAUTION: usize = 16;
+
+pub(super) struct Window {
+    depth: usize,
+    /// The bytes that the limits left at the start.
+    room: usize,
+    chunk: usize,
+    largest_result: Option<usize>,
+    under_way: usize,
+}
+
+impl Window {
+    /// With `pinned`, chunks also take pinned memory.
+    pub(super) fn new(ctx: &Context, depth: usize, pinned: bool) -> Self {
+        let left = |pool: &Pool, most: usize| {
+            pool.accounting.limit.load(Relaxed).min(most).saturating_sub(pool.accounting.live())
+        };
+        let shared = ctx.shared();
+        let device = left(&shared.memory, shared.gate.capabilities.total_memory);
+        let room = if pinned { device.min(left(&shared.pinned, usize::MAX)) } else { device };
+        Self { depth, room, chunk: 0, largest_result: None, under_way: 0 }
+    }
+
+    /// The elements in a chunk of a source of `total` bytes: a power of two.
+    pub(super) fn default_len(&self, total: Option<u64>, element: usize) -> usize {
+        let wanted =
+            total.map_or(CHUNK_OF_UNKNOWN_SIZE, |all| (all / CHUNKS).clamp(MIN_CHUNK, MAX_CHUNK));
+        let bytes = (wanted as usize).min(self.room / CAUTION);
+        1 << (bytes / element).max(1).ilog2()
+    }
+
+    pub(super) fn set_chunk(&mut self, bytes: usize) {
+        self.chunk = bytes;
+    }
+
+    /// Whether another chunk must wait. One alone never does, and one chunk's memory is kept spare
+    /// for what the pools cannot pack.
+    pub(super) fn is_full(&self) -> bool {
+        let each = match self.largest_result {
+            Some(result) => self.chunk.saturating_add(result),
+            None => self.chunk.saturating_mul(CAUTION),
+        };
+        self.under_way >= (self.room / each.max(1)).saturating_sub(1).clamp(1, self.depth)
+    }
+
+    pub(super) fn enter(&mut self) {
+        self.under_way += 1;
+    }
+
+    /// Notes that the sink has taken a result of `bytes`.
+    pub(super) fn leave(&mut self, bytes: usize) {
+        self.under_way -= 1;
+        self.largest_result = self.largest_result.max(Some(bytes));
+    }
+}

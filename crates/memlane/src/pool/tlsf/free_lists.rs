@@ -1,0 +1,85 @@
+//! Size classes with a two-level bitmap, so that the smallest class with a free block is found in
+//! constant time, however many blocks there are.
+
+#![forbid(unsafe_code)]
+
+use crate::backend::ALIGNMENT;
+
+/// Each doubling of size is cut into this many classes.
+const STEPS: usize = 32;
+const LEVELS: usize = 56;
+/// The end of a list.
+pub(super) const NONE: u32 = u32::MAX;
+
+/// The class of a size that is a multiple of [`ALIGNMENT`]. It never falls as the size grows.
+#[inline]
+pub(super) fn class_of(size: usize) -> usize {
+    let units = size / ALIGNMENT;
+    let shift = (units | STEPS).ilog2() - STEPS.ilog2();
+    shift as usize * STEPS + (units >> shift)
+}
+
+/// The first free block of each class.
+#[derive(Debug)]
+pub(super) struct FreeLists {
+    levels: u64,
+    steps: [u32; LEVELS],
+    heads: Box<[u32; LEVELS * STEPS]>,
+}
+
+impl Default for FreeLists {
+    fn default() -> Self {
+        Self { levels: 0, steps: [0; LEVELS], heads: Box::new([NONE; LEVELS * STEPS]) }
+    }
+}
+
+impl FreeLists {
+    #[inline]
+    pub(super) fn head(&self, class: usize) -> u32 {
+        self.heads[class]
+    }
+
+    #[inline]
+    pub(super) fn set_head(&mut self, class: usize, node: u32) {
+        self.heads[class] = node;
+        let (level, bit) = (class / STEPS, 1 << (class % STEPS));
+        if node != NONE {
+            self.steps[level] |= bit;
+            self.levels |= 1 << level;
+        } else {
+            self.steps[level] &= !bit;
+            if self.steps[level] == 0 {
+                self.levels &= !(1 << level);
+            }
+        }
+    }
+
+    /// The first block of the smallest class above `class` that has one.
+    #[inline]
+    pub(super) fn head_above(&self, class: usize) -> u32 {
+        let mut level = class / STEPS;
+        let mut steps = self.steps[level] & (!1 << (class % STEPS));
+        if steps == 0 {
+            let levels = self.levels & (!1 << level);
+            if levels == 0 {
+                return NONE;
+            }
+            level = levels.trailing_zeros() as usize;
+            steps = self.steps[level];
+        }
+        self.heads[level * STEPS + steps.trailing_zeros() as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_rise_by_single_steps_and_fit_the_table() {
+        for units in 1..5000 {
+            assert!(class_of((units + 1) * ALIGNMENT) - class_of(units * ALIGNMENT) <= 1);
+        }
+        assert!(class_of(usize::MAX) < LEVELS * STEPS);
+    }
+}

@@ -1,0 +1,117 @@
+//! A pool's upstream: getting slabs from the driver, and giving them back.
+
+use std::sync::Arc;
+
+use memlane_core::{ErrorKind, MemoryType, Result};
+
+use crate::backend::{Call, Gate, Place, Space};
+use crate::pool::address_map::{self, Layer};
+
+use crate::diagnostics::trace;
+use crate::os::{HUGE_PAGE, PAGE, Pages};
+use crate::sync::ThreadPool;
+
+/// The bytes that one thread touches at a time.
+const TOUCH: usize = 4 * HUGE_PAGE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Device,
+    Pinned,
+}
+
+/// One allocation of the driver's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slab {
+    pub(super) place: Place,
+    pub(super) bytes: usize,
+    /// Whether it is [`Pages`] that were registered, and so began as zeros.
+    pub(super) registered: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Upstream {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) thread_pool: Arc<ThreadPool>,
+    pub(crate) purpose: Purpose,
+}
+
+impl Upstream {
+    pub(super) fn allocate(&self, bytes: usize) -> Result<Slab> {
+        let space = match self.purpose {
+            Purpose::Device => Space::Device,
+            Purpose::Pinned => Space::Pinned,
+        };
+        let registered = match space {
+            Space::Pinned if self.gate.capabilities.pins_by_registering => self.pin(bytes)?,
+            _ => None,
+        };
+        let place = match registered {
+            Some(place) => place,
+            None => self.gate.call(Call::Allocate, |backend| backend.allocate(space, bytes))?,
+        };
+        if let Some((start, memory_type)) = self.seen_from_host(place) {
+            address_map::insert(Layer::Block, start..start + bytes, memory_type);
+        }
+        trace!(bytes, ?space, "driver allocation");
+        Ok(Slab { place, bytes, registered: registered.is_some() })
+    }
+
+    /// Pins the fast way: the driver's own call faults small pages in on one thread. Returns `None`
+    /// if that is refused, as it is over a registration that someone leaked.
+    fn pin(&self, bytes: usize) -> Result<Option<Place>> {
+        let Ok(mut pages) = Pages::new(bytes) else {
+            return Ok(None);
+        };
+        pages.prepare_for_pinning(self.gate.capabilities.numa_node);
+        self.thread_pool.for_each_chunk(pages.as_mut_slice(), TOUCH, &|_, chunk| {
+            for byte in chunk.iter_mut().step_by(PAGE) {
+                // SAFETY: `byte` is a reference. The write is volatile since it changes no value.
+                unsafe { std::ptr::write_volatile(byte, 0) };
+            }
+        });
+        // SAFETY: the pages stay mapped until `free` has unregistered them.
+        let registered = self
+            .gate
+            .call(Call::Register, |backend| unsafe { backend.register(pages.address(), bytes) });
+        match registered {
+            Ok(place) => {
+                pages.into_raw();
+                Ok(Some(place))
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::Forked) => {
+                Err(error)
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Where a slice of this slab could point, and what it should be called.
+    fn seen_from_host(&self, place: Place) -> Option<(usize, MemoryType)> {
+        match (self.purpose, self.gate.capabilities.device_memory_on_host) {
+            (Purpose::Pinned, _) => Some((place.host, MemoryType::PageLocked)),
+            (Purpose::Device, true) => Some((place.handle, MemoryType::Device)),
+            (Purpose::Device, false) => None,
+        }
+    }
+
+    /// Frees a slab, or leaks it if the driver refuses.
+    ///
+    /// # Safety
+    /// This upstream made the slab, no block of it is handed out, and all work on it has finished.
+    pub(super) unsafe fn free(&self, slab: Slab) -> Result<()> {
+        if let Some((start, _)) = self.seen_from_host(slab.place) {
+            address_map::remove(Layer::Block, start);
+        }
+        trace!(bytes = slab.bytes, space = ?slab.place.space, "driver free");
+        // SAFETY: the caller's promise. Pages are unmapped only once they are unregistered.
+        self.gate.call(Call::Release, |backend| unsafe {
+            if !slab.registered {
+                return backend.free(slab.place, slab.bytes);
+            }
+            backend.unregister(slab.place)?;
+            drop(Pages::from_raw(slab.place.host, slab.bytes));
+            Ok(())
+        })
+    }
+}

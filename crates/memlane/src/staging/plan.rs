@@ -1,0 +1,196 @@
+//! How a staged transfer is cut up: into batches for the device, and those into chunks for threads.
+//!
+//! PCIe idles for about 4 µs between two copies, so batches should be large. But the device cannot start
+//! an upload until the host has filled the first batch, and the host cannot finish a download until the
+//! device has sent the last. So batches start small and grow, and a download's shrink again at its end.
+//! All the slots together fit a server's last-level cache, which cores reach faster than memory.
+
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::context::Stream;
+use crate::os::{HUGE_PAGE, PAGE};
+use crate::pool::Share;
+
+/// The slot that a transfer gets even when the budget has nothing left.
+pub(crate) const MIN_SLOT: usize = 64 << 10;
+const MAX_CHUNK: usize = 256 << 10;
+const MIN_BATCH: usize = 512 << 10;
+const MAX_BATCH: usize = 8 << 20;
+/// No batch is more than the transfer divided by this.
+const BATCH_DIVISOR: usize = 8;
+/// A transfer's slots add up to this, more than the cores' own caches hold, if that is not too many.
+const ALL_SLOTS: usize = 48 << 20;
+const MAX_SLOTS: usize = 12;
+/// With no more threads than this, it is they that bound the rate, and not the device.
+pub(crate) const FEW_THREADS: usize = 4;
+/// Below this, a short start and end count for more than few batches, so those are half the size.
+const MIN_LONG: usize = 256 << 20;
+/// Below this, waking another thread takes longer than it saves. Half of it is enough in a run of
+/// transfers, which wakes the threads only once.
+const MIN_SHARED: usize = 512 << 10;
+
+/// What the host does with a chunk, as far as that decides its size.
+#[derive(Clone, Copy)]
+pub(crate) enum Grain {
+    /// It copies memory.
+    Fine,
+    /// It pays for each chunk: a wait for a disk, or the fault of a huge page. `address` is where
+    /// its memory starts. Chunks end with its huge pages, so that two threads never fault in one.
+    Coarse { address: usize },
+}
+
+pub(crate) struct Plan<'a> {
+    bytes: usize,
+    /// These three are powers of two, in rising order.
+    pub(crate) chunk: usize,
+    min_batch: usize,
+    largest_batch: usize,
+    pub(crate) slots: usize,
+    pub(crate) threads: usize,
+    _share: Option<Share<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    /// A plan for `bytes`, within the part of the staging budget that the transfer is promised.
+    pub(crate) fn new(stream: &'a Stream, bytes: usize, grain: Grain) -> Self {
+        if bytes <= MIN_SLOT {
+            let chunk = MIN_SLOT;
+            return Self {
+                bytes,
+                chunk,
+                min_batch: chunk,
+                largest_batch: chunk,
+                slots: 1,
+                threads: 1,
+                _share: None,
+            };
+        }
+        let shared = stream.shared();
+        let largest_chunk = match grain {
+            Grain::Fine => MAX_CHUNK,
+            Grain::Coarse { .. } => HUGE_PAGE,
+        };
+        let chunk = (bytes / 32).next_power_of_two().clamp(MIN_SLOT, largest_chunk);
+        let is_shared =
+            bytes >= MIN_SHARED || (bytes >= MIN_SHARED / 2 && shared.thread_pool.is_asked_often());
+        let threads =
+            if is_shared { shared.thread_pool.max_threads().min(bytes.div_ceil(chunk)) } else { 1 };
+        // A few threads cannot fill PCIe, and copy fastest through slots that stay cached.
+        let (largest, all_slots) = match (threads, bytes) {
+            (..=FEW_THREADS, _) => (MAX_BATCH / 8, ALL_SLOTS / 8),
+            (_, ..MIN_LONG) => (MAX_BATCH / 2, ALL_SLOTS),
+            _ => (MAX_BATCH, ALL_SLOTS),
+        };
+        let batch =
+            (bytes / BATCH_DIVISOR).next_power_of_two().clamp(MIN_BATCH, largest).max(chunk);
+        // Enough for every thread to have a chunk, and its next.
+        let slots = (all_slots / batch).min(MAX_SLOTS).max((2 * threads * chunk).div_ceil(batch));
+        let share = shared
+            .slots
+            .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));
+        let mut largest_batch = batch;
+        while largest_batch > MIN_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
+            largest_batch /= 2;
+        }
+        let chunk = chunk.min(largest_batch);
+        Self {
+            bytes,
+            chunk,
+            min_batch: MIN_BATCH.clamp(chunk, largest_batch),
+            largest_batch,
+            slots: (share.bytes / largest_batch).max(1),
+            threads,
+            _share: Some(share),
+        }
+    }
+
+    /// The size of the batch that follows the first `done` bytes: a whole number of chunks.
+    pub(crate) fn batch_after(&self, done: usize, upload: bool) -> usize {
+        let nearest_end = if upload { done } else { done.min(self.bytes.saturating_sub(done)) };
+        (nearest_end / 2).clamp(self.min_batch, self.largest_batch) / self.chunk * self.chunk
+    }
+
+    /// Cuts the bytes into chunks and batches.
+    pub(crate) fn cut(&self, grain: Grain, upload: bool) -> Cuts {
+        let skew = match grain {
+            Grain::Coarse { address } if self.bytes > 4 * self.chunk => {
+                address % self.chunk / PAGE * PAGE
+            }
+            _ => 0,
+        };
+        let (chunks, mut starts) = ((self.bytes + skew).div_ceil(self.chunk), SmallVec::new());
+        let mut next = 0;
+        while next < chunks {
+            starts.push(next);
+            next += self.batch_after(next * self.chunk, upload) / self.chunk;
+        }
+        starts.push(chunks);
+        Cuts { bytes: self.bytes, chunk: self.chunk, skew, starts }
+    }
+}
+
+/// A range of bytes, in chunks and batches.
+pub(crate) struct Cuts {
+    bytes: usize,
+    chunk: usize,
+    /// How much shorter than the others the first chunk is.
+    skew: usize,
+    /// The first chunk of each batch, then the number of chunks.
+    pub(crate) starts: SmallVec<[usize; 8]>,
+}
+
+impl Cuts {
+    fn boundary(&self, chunk: usize) -> usize {
+        (chunk * self.chunk).saturating_sub(self.skew).min(self.bytes)
+    }
+
+    pub(crate) fn chunk(&self, chunk: usize) -> Range<usize> {
+        self.boundary(chunk)..self.boundary(chunk + 1)
+    }
+
+    pub(crate) fn batch(&self, batch: usize) -> Range<usize> {
+        self.boundary(self.starts[batch])..self.boundary(self.starts[batch + 1])
+    }
+
+    pub(crate) fn largest_batch(&self) -> usize {
+        (0..self.starts.len() - 1).map(|batch| self.batch(batch).len()).max().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Device;
+
+    #[test]
+    fn chunks_tile_batches_and_batches_the_range_within_any_budget() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        for budget in [0, 1 << 20, 128 << 20] {
+            ctx.set_staging_limit(budget);
+            for bytes in [1, MIN_SLOT, MIN_SLOT + 1, (5 << 20) + 1, 1 << 30] {
+                for grain in [
+                    Grain::Fine,
+                    Grain::Coarse { address: 16 },
+                    Grain::Coarse { address: HUGE_PAGE - 1 },
+                ] {
+                    let plan = Plan::new(ctx.stream(), bytes, grain);
+                    let (cuts, mut end) = (plan.cut(grain, bytes % 2 == 1), 0);
+                    for (batch, chunks) in cuts.starts.windows(2).enumerate() {
+                        assert_eq!(cuts.batch(batch).start, end);
+                        for chunk in (chunks[0]..chunks[1]).map(|chunk| cuts.chunk(chunk)) {
+                            assert!(chunk.start == end && chunk.end > end);
+                            end = chunk.end;
+                        }
+                        assert_eq!(cuts.batch(batch).end, end);
+                    }
+                    assert_eq!(end, bytes);
+                    assert!(plan.slots * cuts.largest_batch() <= (budget / 2).max(MIN_SLOT));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A mutex that ignores poisoning. No user code runs under these locks, and `Drop` must not panic.
+
+#![forbid(unsafe_code)]
+
+use std::sync::{self, Condvar, MutexGuard, PoisonError};
+
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes the lock once `ready` holds, sleeping on `signal` until then.
+    pub(crate) fn lock_when(
+        &self,
+        signal: &Condvar,
+        mut ready: impl FnMut(&mut T) -> bool,
+    ) -> MutexGuard<'_, T> {
+        let mut guard = self.lock();
+        while !ready(&mut guard) {
+            guard = signal.wait(guard).unwrap_or_else(PoisonError::into_inner);
+        }
+        guard
+    }
+}

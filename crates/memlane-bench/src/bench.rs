@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use memlane::{BackendKind, Context, Device};
 
+use crate::message::Message;
 use crate::options::{Options, Staging};
 use crate::peers::Cuda;
 use crate::race::Race;
 use crate::row::{Row, Unit, Verdict};
-use crate::worker::Message;
 use crate::{data, host};
 
 pub(crate) const KIB: usize = 1 << 10;

@@ -9,21 +9,27 @@ mod data;
 mod groups;
 mod host;
 mod kernels;
+mod lap;
+mod message;
 mod options;
 mod peers;
 mod race;
 mod row;
+mod schedule;
 mod supervisor;
 mod table;
 mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+
+use options::Options;
 
 /// Does what the process's arguments ask.
 pub fn run() -> ExitCode {
-    let options = options::Options::parse();
+    let matches = Options::command().after_help(groups::help()).get_matches();
+    let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match options.worker_from {
         Some(first) => worker::run(&options, first),
         None => supervisor::run(&options),

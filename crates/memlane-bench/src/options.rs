@@ -1,4 +1,4 @@
-//! The command line, and the list of jobs that it stands for.
+//! The command line.
 
 #![forbid(unsafe_code)]
 
@@ -9,18 +9,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use crate::groups::{self, Group};
 use crate::table::size;
 
 /// Measures memlane beside cudarc, the raw drivers and other loaders.
 #[derive(Debug, Parser)]
-#[command(after_help = groups::help())]
 pub(crate) struct Options {
     /// The groups to run, in this order [default: all that are not opt-in]
-    groups: Vec<String>,
+    pub(crate) groups: Vec<String>,
     /// Leave these groups out
     #[arg(long, value_delimiter = ',', value_name = "GROUP,...")]
-    skip: Vec<String>,
+    pub(crate) skip: Vec<String>,
     /// Such as cuda:1, opencl or cpu [default: the best]
     #[arg(long)]
     pub(crate) device: Option<String>,
@@ -32,10 +30,10 @@ pub(crate) struct Options {
     pub(crate) ours_only: bool,
     /// Repeat the staged groups with each of these numbers of workers
     #[arg(long, value_delimiter = ',', value_name = "N,...")]
-    staging_threads: Vec<usize>,
+    pub(crate) staging_threads: Vec<usize>,
     /// Repeat the staged groups with each of these amounts of staging memory
     #[arg(long, value_delimiter = ',', value_name = "SIZE,...", value_parser = bytes)]
-    staging_limit: Vec<usize>,
+    pub(crate) staging_limit: Vec<usize>,
     /// Timed laps after the first call; a slow contender runs fewer
     #[arg(long, default_value = "15")]
     pub(crate) laps: NonZeroUsize,
@@ -85,38 +83,5 @@ impl Staging {
             let _ = write!(suffix, ", {}", size(limit));
         }
         suffix
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
-    pub(crate) group: &'static Group,
-    pub(crate) staging: Staging,
-}
-
-impl Options {
-    pub(crate) fn jobs(&self) -> Result<Vec<Job>> {
-        let find = |names: &[String]| -> Result<Vec<_>> {
-            names.iter().map(|name| groups::find(name)).collect()
-        };
-        let (mut chosen, skipped) = (find(&self.groups)?, find(&self.skip)?);
-        if chosen.is_empty() {
-            chosen.extend(groups::ALL.iter().filter(|group| !group.opt_in));
-        }
-        chosen.retain(|group| skipped.iter().all(|other| other.name != group.name));
-
-        let mut jobs = Vec::new();
-        for group in chosen {
-            let swept = |values: &[usize]| match group.staged && !values.is_empty() {
-                true => values.iter().copied().map(Some).collect(),
-                false => vec![None],
-            };
-            for threads in swept(&self.staging_threads) {
-                for limit in swept(&self.staging_limit) {
-                    jobs.push(Job { group, staging: Staging { threads, limit } });
-                }
-            }
-        }
-        Ok(jobs)
     }
 }

@@ -14,9 +14,11 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use crate::options::{Job, Options};
+use crate::message::Message;
+use crate::options::Options;
 use crate::row::{Row, Verdict};
-use crate::worker::{Message, SCRATCH};
+use crate::schedule::{self, Job};
+use crate::worker::SCRATCH;
 use crate::{host, table};
 
 #[derive(Debug, Default, Serialize)]
@@ -36,7 +38,7 @@ impl Report {
 
 /// Returns whether everything ran.
 pub(crate) fn run(options: &Options) -> Result<bool> {
-    let jobs = options.jobs()?;
+    let jobs = schedule::jobs(options)?;
     if let Some(cores) = options.cores {
         host::allow_cores(cores.get())?;
     }

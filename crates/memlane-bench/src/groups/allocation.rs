@@ -10,8 +10,9 @@ use memlane::{Context, DeviceBuffer, Stream};
 use memlane_core::driver;
 
 use crate::bench::{Bench, KIB, MIB};
+use crate::lap::Lap;
 use crate::peers::{DriverPool, PoolBlock};
-use crate::race::{Lap, Race};
+use crate::race::Race;
 use crate::row::Target::{Times, Within};
 use crate::row::{OURS, Unit};
 

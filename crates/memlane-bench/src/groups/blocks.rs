@@ -161,7 +161,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
             case.enter_driver(&mut race, cuda, false)?;
             case.enter_driver(&mut race, cuda, true)?;
             if let Some(direction) = direction {
-                cuda.enter_limit(&mut race, direction, data.len() / 2, 1)?;
+                race.enter("pinned", cuda.limit(direction, data.len() / 2, 1)?);
             }
         }
         bench.report(race.run().target(&[target]));

@@ -15,8 +15,8 @@ use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
 use crate::bench::{Bench, GIB, MIB};
+use crate::lap::Lap;
 use crate::peers::{self, Direction, Python};
-use crate::race::Lap;
 use crate::row::Target::{Percent, Times};
 use crate::row::{OURS, Unit};
 use crate::table::size;
@@ -142,7 +142,7 @@ pub(super) fn cached(bench: &Bench) -> Result<()> {
         for loader in ["safetensors", "InstantTensor MMAP", "InstantTensor BUFFERED"] {
             race.enter(loader, move |lap| python.lap(lap, loader, shard.bytes()));
         }
-        cuda.enter_limit(&mut race, Direction::Up, bench.scaled(GIB), 1)?;
+        race.enter("pinned", cuda.limit(Direction::Up, bench.scaled(GIB), 1)?);
     }
     let row = race.run();
     let first = row.first_laps("checkpoint, first load");

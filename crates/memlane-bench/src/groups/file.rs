@@ -62,7 +62,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
                 Ok(())
             });
         }
-        cuda.enter_limit(&mut race, Direction::Up, data.len(), 1)?;
+        race.enter("pinned", cuda.limit(Direction::Up, data.len(), 1)?);
     }
     bench.report(race.run().target(&[Percent(70.0, "pinned"), Times(6.0, "mmap")]));
     Ok(())

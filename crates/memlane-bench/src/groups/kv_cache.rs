@@ -7,8 +7,8 @@ use memlane::{Context, DeviceBuffer, Grid, Kernel, PageLockedMemory, Stream};
 
 use super::blocks::{check, random_pairs};
 use crate::bench::{Bench, KIB, MIB};
+use crate::lap::Lap;
 use crate::peers::Direction;
-use crate::race::Lap;
 use crate::row::Target::Percent;
 use crate::row::{OURS, Unit};
 use crate::{data, kernels};
@@ -119,7 +119,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         let mut race = bench.race(format!("KV {MOVED} x {layers} x 32 KiB {word}"), Unit::Bytes);
         race.enter(OURS, |lap| cache.borrow_mut().lap(lap, direction));
         if let Some(cuda) = &bench.cuda {
-            cuda.enter_limit(&mut race, direction, bench.scaled(512 * MIB), 1)?;
+            race.enter("pinned", cuda.limit(direction, bench.scaled(512 * MIB), 1)?);
         }
         bench.report(race.run().target(&[Percent(85.0, "pinned")]));
     }

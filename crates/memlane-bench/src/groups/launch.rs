@@ -10,8 +10,9 @@ use memlane_core::driver::{DevicePtr, Function, LaunchConfig};
 
 use crate::bench::Bench;
 use crate::kernels;
+use crate::lap::Lap;
 use crate::peers::{Block, Cuda};
-use crate::race::{Lap, Race};
+use crate::race::Race;
 use crate::row::Target::Within;
 use crate::row::{OURS, Unit};
 

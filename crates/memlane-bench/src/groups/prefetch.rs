@@ -7,7 +7,7 @@ use memlane::{DeviceBuffer, DeviceMemory, Grid};
 
 use crate::bench::{Bench, MIB};
 use crate::kernels;
-use crate::race::Lap;
+use crate::lap::Lap;
 use crate::row::Target::Times;
 use crate::row::{OURS, Unit};
 use crate::table::size;

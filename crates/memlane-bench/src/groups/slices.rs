@@ -127,7 +127,7 @@ fn measure(
             enter(bench, &mut race, label, copy, Cudarc::new(stream, bytes)?)?;
         }
         if unit == Unit::Bytes {
-            cuda.enter_limit(&mut race, direction, bytes, calls_per_lap(bench, bytes))?;
+            race.enter("pinned", cuda.limit(direction, bytes, calls_per_lap(bench, bytes))?);
         }
     }
     bench.report(race.run().target(targets));

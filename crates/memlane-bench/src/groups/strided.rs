@@ -6,7 +6,7 @@ use memlane_core::driver::Endpoint;
 use rayon::prelude::*;
 
 use crate::bench::{Bench, MIB};
-use crate::race::Lap;
+use crate::lap::Lap;
 use crate::row::Target::Times;
 use crate::row::{OURS, Unit};
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use cudarc::driver::{CudaContext, CudaStream};
 use memlane_core::driver::{Context, Device, DevicePtr, Driver, Function, HostAllocFlags, Stream};
 
-use crate::race::Race;
+use crate::lap::Lap;
 use crate::{data, kernels};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,17 +99,16 @@ impl Cuda {
         Ok(Block { cuda: self, address: self.driver.alloc(bytes)?, bytes })
     }
 
-    /// Enters the link's limit: whole copies of `bytes` to or from pinned memory.
-    pub(crate) fn enter_limit<'a>(
-        &'a self,
-        race: &mut Race<'a>,
+    /// A contender that sets PCIe's limit: whole copies of `bytes` to or from pinned memory.
+    pub(crate) fn limit(
+        &self,
         direction: Direction,
         bytes: usize,
         calls: usize,
-    ) -> Result<()> {
+    ) -> Result<impl FnMut(&mut Lap) -> Result<()>> {
         let block = self.block(&self.pinned()?[..bytes])?;
         let mut turn = 0;
-        race.enter("pinned", move |lap| {
+        Ok(move |lap: &mut Lap| {
             let (mut pinned, device) = (self.pinned()?, block.address());
             lap.time(calls * bytes, || {
                 for _ in 0..calls {
@@ -130,8 +129,7 @@ impl Cuda {
                 }
                 Ok(())
             })
-        });
-        Ok(())
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::race::Lap;
+use crate::lap::Lap;
 
 #[derive(Deserialize)]
 #[serde(untagged)]

@@ -7,6 +7,8 @@ mod bindings;
 mod command;
 mod gpu_bundle;
 mod kernels;
+#[cfg(test)]
+mod layers;
 mod package;
 mod symbol_list;
 mod symbols;

@@ -1,13 +1,16 @@
 //! `cargo xtask api`: lists each published library's public API in `xtask/api`.
 //!
-//! CI compares the lists with the code, so no change to the API lands unseen.
+//! CI compares the lists with the code, so no change to the API lands unseen. It also holds them against
+//! the last release's, in `xtask/api/released`. That finds a changed parameter, result or bound, which
+//! cargo-semver-checks does not look at.
 
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command;
@@ -24,10 +27,50 @@ pub(crate) fn run(check: bool) -> Result<()> {
         if list(&package["targets"]).iter().any(is_library) {
             let name = text(&package["name"]);
             let listing = listing(package).with_context(|| format!("listing {name}"))?;
+            check_release(name, &listing)?;
             files.push((workspace::root().join(format!("xtask/api/{name}.txt")), listing));
         }
     }
     workspace::update(&files, check, "api")
+}
+
+/// Fails if the last release of a library offered something that `listing` does not.
+fn check_release(name: &str, listing: &str) -> Result<()> {
+    let path = workspace::root().join(format!("xtask/api/released/{name}.txt"));
+    if path.exists() {
+        let lost = lost_since(&fs::read_to_string(path)?, listing);
+        ensure!(lost.is_empty(), "{name} no longer offers what it released:\n{}", lost.join("\n"));
+    }
+    Ok(())
+}
+
+fn lost_since(released: &str, now: &str) -> Vec<String> {
+    promises(released).difference(&promises(now)).cloned().collect()
+}
+
+/// The lines of a list, with one trait to an impl. Modules are left out of paths, since an item that
+/// gains a second path may be listed under either. cargo-semver-checks keeps the old one working.
+fn promises(listing: &str) -> BTreeSet<String> {
+    let mut promises = BTreeSet::new();
+    for line in listing.lines() {
+        let is_module = |piece: &&str| {
+            piece.ends_with("::") && piece.starts_with(|c: char| c.is_ascii_lowercase())
+        };
+        let words = line.split_inclusive(|c: char| !(c.is_alphanumeric() || c == '_' || c == ':'));
+        let line: String = words
+            .flat_map(|word| word.split_inclusive("::"))
+            .filter(|piece| !is_module(piece))
+            .collect();
+        match trait_impl(&line) {
+            Some((generics, names, subject)) => {
+                // Gaining an auto trait breaks nothing.
+                let names = names.split(" + ").filter(|name| !name.starts_with('!'));
+                promises.extend(names.map(|name| format!("{generics} {name} for {subject}")));
+            }
+            None => _ = promises.insert(line),
+        }
+    }
+    promises
 }
 
 fn listing(package: &Value) -> Result<String> {
@@ -129,6 +172,19 @@ mod tests {
     fn paths_keep_only_what_a_user_would_write() {
         let line = "pub fn lane::View<T>::at(&self) -> core::option::Option<other::inner::Thing>";
         assert_eq!(shorten(line, "lane"), "fn View<T>::at(&self) -> Option<other::Thing>");
+    }
+
+    #[test]
+    fn a_release_is_broken_by_a_changed_signature_or_a_lost_trait_and_not_by_additions() {
+        let released = "fn old::A::at(&self, usize) -> u8\nimpl Clone + Send + !Sync for old::A\n";
+        let grown =
+            "fn new::A::at(&self, usize) -> u8\nfn A::len()\nimpl Clone + Eq + Send + Sync for A\n";
+        assert!(lost_since(released, grown).is_empty());
+        let broken = "fn old::A::at(&self, u64) -> u8\nimpl Clone + !Send + !Sync for old::A\n";
+        assert_eq!(
+            lost_since(released, broken),
+            ["fn A::at(&self, usize) -> u8", "impl Send for A"]
+        );
     }
 
     #[test]

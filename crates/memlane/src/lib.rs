@@ -61,8 +61,6 @@
 mod diagnostics;
 
 mod backend;
-#[cfg(feature = "safetensors")]
-mod checkpoint;
 #[cfg(doctest)]
 mod compile_fail;
 mod context;
@@ -83,6 +81,8 @@ mod staging;
 mod sync;
 mod transfer;
 
+#[cfg(feature = "safetensors")]
+pub mod checkpoint;
 pub mod interop;
 pub mod prelude;
 #[cfg(feature = "safetensors")]

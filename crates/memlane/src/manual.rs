@@ -6,6 +6,9 @@ mod arrays {}
 #[doc = include_str!("../../../docs/backends.md")]
 mod backends {}
 
+#[doc = include_str!("../../../docs/checkpoints.md")]
+mod checkpoints {}
+
 #[doc = include_str!("../../../docs/files.md")]
 mod files {}
 

@@ -14,7 +14,7 @@ use super::file::FileVersion;
 /// A tensor as its file describes it, loaded or not.
 ///
 /// ```
-/// use memlane::safetensors::{Checkpoint, Dtype};
+/// use memlane::checkpoint::{Checkpoint, Dtype};
 ///
 /// # let folder = "tests/data/tiny-model";
 /// let checkpoint = Checkpoint::open(&folder)?;

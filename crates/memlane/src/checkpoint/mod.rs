@@ -1,6 +1,36 @@
-//! Checkpoints: finding their files, reading their headers, and loading their tensors.
+//! Checkpoints, loaded into named device tensors.
 //!
-//! Every header is checked in full before any device memory is taken.
+//! [`Checkpoint::open`] reads and checks the headers of a file, a sharded index or a model folder,
+//! and touches no device. [`Checkpoint::load`] then moves every chosen tensor as one job, through
+//! the context's staging memory, so the host never holds the model.
+//!
+//! ```
+//! use memlane::Context;
+//! use memlane::checkpoint::Checkpoint;
+//!
+//! # let folder = "tests/data/tiny-model";
+//! let ctx = Context::new()?;
+//! let tensors = Checkpoint::open(&folder)?.load(&ctx)?;
+//! let weight = tensors.get("linear.weight")?;
+//! assert_eq!(weight.shape(), [2, 2]);
+//! assert_eq!(weight.view::<f32>()?.to_vec()?, [1.0, 2.0, 3.0, 4.0]);
+//! # Ok::<(), memlane::Error>(())
+//! ```
+//!
+//! # Limits
+//!
+//! Input past a limit gives [`InvalidData`](crate::ErrorKind::InvalidData), before any device
+//! memory is allocated.
+//!
+//! | What | At most |
+//! |---|---|
+//! | A header, or an index | 100,000,000 bytes |
+//! | Tensors in a checkpoint | 1,000,000 |
+//! | Shards in a checkpoint | 10,000 |
+//! | The name of a tensor, a shard or a metadata entry | 1,024 bytes |
+//! | One tensor's entry in a header | 4,096 bytes |
+//! | Dimensions of a tensor | 64 |
+//! | Metadata entries in a header | 65,536 |
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +46,10 @@ mod open;
 mod tensor;
 mod tensors;
 
-use crate::dtype::{Dtype, Element};
+#[doc(no_inline)]
+pub use half::{bf16, f16};
+
+pub use crate::dtype::{Dtype, Element};
 pub use info::TensorInfo;
 pub use open::Checkpoint;
 pub use tensor::Tensor;

@@ -16,7 +16,7 @@ use super::{TensorInfo, file, index, limits};
 ///
 /// ```
 /// use memlane::Context;
-/// use memlane::safetensors::Checkpoint;
+/// use memlane::checkpoint::Checkpoint;
 ///
 /// # let folder = "tests/data/tiny-model";
 /// let ctx = Context::new()?;
@@ -42,7 +42,7 @@ impl Checkpoint {
     ///
     /// # Errors
     /// `Io` if a file is missing or unreadable, and `InvalidData` if one is damaged, is something
-    /// else, or passes a [limit](crate::safetensors#limits). The message names the file.
+    /// else, or passes a [limit](crate::checkpoint#limits). The message names the file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let mut checkpoint =
             Self { tensors: Vec::new(), positions: HashMap::new(), metadata: BTreeMap::new() };

@@ -104,7 +104,7 @@ impl DlpackType {
             if let Some((variant, code, name)) = TABLE[index].dlpack
                 && variant as u8 == self as u8
             {
-                return (DataType { code, bits: TABLE[index].bits as u8, lanes: 1 }, name);
+                return (DataType { code, bits: TABLE[index].bits() as u8, lanes: 1 }, name);
             }
             index += 1;
         }

@@ -5,10 +5,10 @@ use half::{bf16, f16};
 use super::Dtype;
 
 /// A Rust type that is exactly one [`Dtype`]. For the others, such as the 8-bit floats, take the
-/// tensor's [bytes](crate::safetensors::Tensor::as_bytes).
+/// tensor's [bytes](crate::checkpoint::Tensor::as_bytes).
 ///
 /// ```
-/// use memlane::safetensors::{Dtype, Element, bf16};
+/// use memlane::checkpoint::{Dtype, Element, bf16};
 ///
 /// assert_eq!(bf16::DTYPE, Dtype::Bf16);
 /// ```
@@ -16,7 +16,7 @@ use super::Dtype;
 /// It is sealed:
 ///
 #[doc = refused! {
-    "use memlane::safetensors::{Dtype, Element};"
+    "use memlane::checkpoint::{Dtype, Element};"
     ""
     "#[derive(Clone, Copy)]"
     "struct Mine(u8);"

@@ -7,12 +7,14 @@ use super::table::{ElementType, TABLE};
 /// The type of a tensor's elements. It displays as files spell it.
 ///
 /// ```
-/// use memlane::safetensors::Dtype;
+/// use memlane::checkpoint::Dtype;
 ///
 /// assert_eq!((Dtype::F8E4M3.name(), Dtype::F8E4M3.bits()), ("F8_E4M3", 8));
+/// assert_eq!((Dtype::Q4_K.block_len(), Dtype::Q4_K.block_bytes()), (256, 144));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "ggml's own names")]
 pub enum Dtype {
     /// A byte that is 0 or 1.
     Bool,
@@ -58,6 +60,60 @@ pub enum Dtype {
     F64,
     /// A complex number, as `[f32; 2]`.
     C64,
+    /// GGUF's blocks of 32 4-bit integers with a scale, in 18 bytes.
+    Q4_0,
+    /// GGUF's blocks of 32 4-bit integers with a scale and a minimum, in 20 bytes.
+    Q4_1,
+    /// GGUF's blocks of 32 5-bit integers with a scale, in 22 bytes.
+    Q5_0,
+    /// GGUF's blocks of 32 5-bit integers with a scale and a minimum, in 24 bytes.
+    Q5_1,
+    /// GGUF's blocks of 32 8-bit integers with a scale, in 34 bytes.
+    Q8_0,
+    /// GGUF's blocks of 32 8-bit integers with a scale and their sum, in 36 bytes.
+    Q8_1,
+    /// GGUF's blocks of 256 2-bit K-quants, in 84 bytes.
+    Q2_K,
+    /// GGUF's blocks of 256 3-bit K-quants, in 110 bytes.
+    Q3_K,
+    /// GGUF's blocks of 256 4-bit K-quants, in 144 bytes.
+    Q4_K,
+    /// GGUF's blocks of 256 5-bit K-quants, in 176 bytes.
+    Q5_K,
+    /// GGUF's blocks of 256 6-bit K-quants, in 210 bytes.
+    Q6_K,
+    /// GGUF's blocks of 256 8-bit K-quants, in 292 bytes.
+    Q8_K,
+    /// GGUF's blocks of 256 2-bit I-quants, in 66 bytes.
+    IQ2_XXS,
+    /// GGUF's blocks of 256 2-bit I-quants, in 74 bytes.
+    IQ2_XS,
+    /// GGUF's blocks of 256 3-bit I-quants, in 98 bytes.
+    IQ3_XXS,
+    /// GGUF's blocks of 256 1-bit I-quants, in 50 bytes.
+    IQ1_S,
+    /// GGUF's blocks of 32 non-linear 4-bit I-quants, in 18 bytes.
+    IQ4_NL,
+    /// GGUF's blocks of 256 3-bit I-quants, in 110 bytes.
+    IQ3_S,
+    /// GGUF's blocks of 256 2-bit I-quants, in 82 bytes.
+    IQ2_S,
+    /// GGUF's blocks of 256 non-linear 4-bit I-quants, in 136 bytes.
+    IQ4_XS,
+    /// GGUF's blocks of 256 1-bit I-quants, in 56 bytes.
+    IQ1_M,
+    /// GGUF's blocks of 256 ternary digits, in 54 bytes.
+    TQ1_0,
+    /// GGUF's blocks of 256 ternary digits, in 66 bytes.
+    TQ2_0,
+    /// GGUF's blocks of 32 4-bit floats with a power of two as their scale, in 17 bytes.
+    MXFP4,
+    /// GGUF's blocks of 64 4-bit floats with an 8-bit scale for every 16, in 36 bytes.
+    NVFP4,
+    /// GGUF's blocks of 128 signs with a scale, in 18 bytes.
+    Q1_0,
+    /// GGUF's blocks of 64 2-bit integers with a scale, in 18 bytes.
+    Q2_0,
 }
 
 impl Dtype {
@@ -67,8 +123,22 @@ impl Dtype {
     }
 
     /// The size of one element. Those under 8 bits are packed.
+    ///
+    /// For a block format this is rounded up: `Q4_K` takes 4.5 bits for each element, and gives 5.
+    /// Compute sizes from [`block_len`](Self::block_len) and [`block_bytes`](Self::block_bytes).
     pub fn bits(self) -> usize {
-        self.row().0.bits
+        self.row().0.bits()
+    }
+
+    /// The fewest elements that can be stored alone: 1 for most types, 2 for `F4`, 256 for `Q4_K`.
+    /// A block's elements are neighbours along the last dimension.
+    pub fn block_len(self) -> usize {
+        self.row().0.block_len
+    }
+
+    /// The size of [`block_len`](Self::block_len) elements.
+    pub fn block_bytes(self) -> usize {
+        self.row().0.block_bytes
     }
 
     /// The type that files call `name`.

@@ -13,6 +13,8 @@ tests![
     a_table_may_outgrow_a_slot,
     long_and_short_runs_mix,
     blocks_move_within_one_buffer,
+    one_table_copies_within_each_buffer,
+    a_block_that_is_both_read_and_written_is_refused,
     a_bad_table_is_refused_and_changes_nothing,
     a_block_copy_is_ordered_like_any_other,
 ];
@@ -123,6 +125,35 @@ fn blocks_move_within_one_buffer(ctx: &Context) -> Outcome {
         on_slices(left, right, 100, &table);
         assert_same(&memory.read()?, &expected, format_args!("{kind:?}"));
     }
+    Ok(())
+}
+
+fn one_table_copies_within_each_buffer(ctx: &Context) -> Outcome {
+    // Sources and targets interleave, and block 1 is read twice.
+    let table = [(1, 0), (1, 2), (5, 3), (6, 4), (9, 7), (8, 10)];
+    for kind in Kind::ALL {
+        let mut expected = noise::<u8>(2 * 11 * 70, 5);
+        let mut memory = kind.holding(ctx.stream(), &expected)?;
+        let (mut keys, mut values) = memory.split_at_mut(11 * 70);
+        ctx.stream().copy_blocks_within([&mut keys, &mut values], 70, &table)?;
+        for layer in expected.chunks_mut(11 * 70) {
+            let before = layer.to_owned();
+            on_slices(&before, layer, 70, &table);
+        }
+        assert_same(&memory.read()?, &expected, format_args!("{kind:?}"));
+    }
+    Ok(())
+}
+
+fn a_block_that_is_both_read_and_written_is_refused(ctx: &Context) -> Outcome {
+    let mut buffer = DeviceBuffer::from_slice(ctx, &[0, 1, 2, 3])?;
+    for (last, words) in
+        [((1, 2), "block 1 is both"), ((3, 3), "block 3 is both"), ((4, 2), "block 4")]
+    {
+        let outcome = ctx.stream().copy_blocks_within([&mut buffer], 1, &[(0, 1), last]);
+        assert_refused(outcome, ErrorKind::InvalidArgument, &[words]);
+    }
+    assert_eq!(buffer.to_vec()?, [0, 1, 2, 3]);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use super::copy::Route;
 use crate::backend::{Op, TableEntry};
 use crate::context::Stream;
 use crate::memory::{Source, Span, Target};
-use runs::{Run, invalid, runs};
+use runs::{Run, check_block_len, runs};
 use table::Table;
 
 /// Runs of at least this many bytes go to the copy engines.
@@ -82,9 +82,7 @@ impl Stream {
         block_len: usize,
         table: &[(usize, usize)],
     ) -> Result<()> {
-        if block_len == 0 {
-            return Err(invalid("the block length must not be 0".to_owned()));
-        }
+        check_block_len(block_len)?;
         let (mut sources, mut targets) = (usize::MAX, usize::MAX);
         let spans = |(source, target): (&'a S, &'a mut D)| {
             (sources, targets) = (sources.min(source.len()), targets.min(target.len()));
@@ -97,9 +95,44 @@ impl Stream {
         unsafe { self.copy_runs(&pairs, table, longest, block_len.saturating_mul(size_of::<T>())) }
     }
 
+    /// Copies blocks within each of `buffers`, as when sequences that shared a prefix in a key-value
+    /// cache part ways. One table serves them all, as one job.
+    ///
+    /// ```
+    /// # use memlane::prelude::*;
+    /// # let ctx = Context::new()?;
+    /// let mut cache = DeviceBuffer::from_slice(&ctx, &[0, 0, 1, 1, 2, 2, 3, 3])?;
+    /// ctx.stream().copy_blocks_within([&mut cache], 2, &[(1, 0), (1, 3)])?;
+    /// assert_eq!(cache.to_vec()?, [1, 1, 1, 1, 2, 2, 1, 1]);
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`copy_blocks`](Self::copy_blocks). The copies run in no order, so a block that is
+    /// both a source and a target is `InvalidArgument` too.
+    pub fn copy_blocks_within<'a, T: Pod, D: Target<T> + 'a>(
+        &self,
+        buffers: impl IntoIterator<Item = &'a mut D>,
+        block_len: usize,
+        table: &[(usize, usize)],
+    ) -> Result<()> {
+        check_block_len(block_len)?;
+        let mut len = usize::MAX;
+        let spans = |buffer: &'a mut D| {
+            len = len.min(buffer.len());
+            let span = D::span_mut(buffer).into_span();
+            (span, span)
+        };
+        let pairs: Vec<Pair<'_>> = buffers.into_iter().map(spans).collect();
+        let longest = runs::check(table, len / block_len, len / block_len)?;
+        runs::check_disjoint(table)?;
+        // SAFETY: as in `copy_blocks_batch`, and no block is both read and written.
+        unsafe { self.copy_runs(&pairs, table, longest, block_len.saturating_mul(size_of::<T>())) }
+    }
+
     /// # Safety
     /// The table's blocks, of `block` bytes, lie inside each pair and do not overlap in a target.
-    /// The targets are borrowed mutably.
+    /// No byte is both read and written, and the targets are borrowed mutably.
     unsafe fn copy_runs(
         &self,
         pairs: &[Pair<'_>],

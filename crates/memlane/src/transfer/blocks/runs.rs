@@ -12,6 +12,13 @@ pub(super) struct Run {
     pub(super) blocks: usize,
 }
 
+pub(super) fn check_block_len(block_len: usize) -> Result<()> {
+    match block_len {
+        0 => Err(invalid("the block length must not be 0".to_owned())),
+        _ => Ok(()),
+    }
+}
+
 /// Checks a table, where the sides hold `sources` and `targets` whole blocks. Returns the blocks in
 /// its longest run.
 pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) -> Result<usize> {
@@ -37,6 +44,16 @@ pub(super) fn check(table: &[(usize, usize)], sources: usize, targets: usize) ->
     }
 }
 
+/// Checks that a table whose two sides are the same memory reads no block that it writes.
+pub(super) fn check_disjoint(table: &[(usize, usize)]) -> Result<()> {
+    let mut targets: Vec<usize> = table.iter().map(|&(_, target)| target).collect();
+    targets.sort_unstable();
+    match table.iter().find(|(source, _)| targets.binary_search(source).is_ok()) {
+        Some((block, _)) => Err(invalid(format!("block {block} is both a source and a target"))),
+        None => Ok(()),
+    }
+}
+
 /// The runs of a table that has been checked.
 pub(super) fn runs(table: &[(usize, usize)]) -> impl Iterator<Item = Run> {
     let neighbours = table.chunk_by(|first, second| (first.0 + 1, first.1 + 1) == *second);
@@ -59,7 +76,7 @@ fn repeated_target(table: &[(usize, usize)], highest: usize) -> Option<usize> {
 }
 
 #[cold]
-pub(super) fn invalid(message: String) -> Error {
+fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 

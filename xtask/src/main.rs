@@ -10,6 +10,7 @@ mod kernels;
 #[cfg(test)]
 mod layers;
 mod package;
+mod rust_kernels;
 mod symbol_list;
 mod symbols;
 mod vendor;
@@ -33,7 +34,7 @@ enum Task {
         #[arg(long, value_name = "DIR")]
         toolkit: Option<PathBuf>,
     },
-    /// Compile each kernels/*.cu to the PTX beside it (needs pip).
+    /// Compile each kernels/*.cu and rust_*.rs to the PTX beside it (needs pip and micromamba).
     Kernels {
         /// Write nothing, and fail if the committed files differ.
         #[arg(long)]
@@ -60,7 +61,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bindings { check, toolkit } => bindings::run(check, toolkit.as_deref()),
-        Task::Kernels { check } => kernels::run(check),
+        Task::Kernels { check } => kernels::run(check).and_then(|()| rust_kernels::run(check)),
         Task::Symbols => symbols::run(),
         Task::GpuBundle { only } => gpu_bundle::run(&only),
         Task::Api { check } => api::run(check),

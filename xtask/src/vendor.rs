@@ -17,7 +17,7 @@ use crate::{command, workspace};
 pub(crate) struct Package {
     source: Source,
     name: &'static str,
-    version: &'static str,
+    pub(crate) version: &'static str,
     sha256: &'static str,
     /// The part of the unpacked package that holds `include` and `lib`.
     prefix: &'static str,
@@ -94,6 +94,14 @@ pub(crate) const DRIVER_13: Package = Package {
     version: "595.45.04",
     sha256: "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549",
     prefix: "",
+};
+/// The source of Rust's standard library.
+pub(crate) const RUST_SOURCE: Package = Package {
+    source: Source::CondaForge { build: "unix_1" },
+    name: "rust-src",
+    version: "1.95.0",
+    sha256: "a7b1e29ef7ed01394b4df8a74dc26a75b51107cad1a9a3140b784ae12e78c97e",
+    prefix: "lib/rustlib/src/rust/library",
 };
 
 impl Package {

@@ -103,10 +103,12 @@ pub use crate::backend::{BackendKind, Sampling};
 pub use crate::context::{Context, Device, Event, EventFuture, Stats, Stream};
 pub use crate::file::{FileLoader, FileRange};
 pub use crate::graph::{Graph, GraphBuilder, GraphOperands};
-pub use crate::kernel::{Grid, Kernel, KernelArg, KernelArgs, KernelFn, Module, Sampler};
+pub use crate::kernel::{
+    AsSlice, Grid, Kernel, KernelArg, KernelArgList, KernelArgs, KernelFn, Module, Sampler,
+};
 pub use crate::memory::{
-    Array, ArrayElement, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory, Dimension,
-    GrowableBuffer, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Memory, PageLockedMemory,
+    Array, ArrayElement, CastError, ConfiguredBuffer, Continuous, DeviceBuffer, DeviceMemory,
+    Dimension, GrowableBuffer, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3, Memory, PageLockedMemory,
     RegisteredMemory, Source, Target, Texture, View, ViewMut,
 };
 pub use crate::pipeline::{ChunkSink, ChunkSource, Pipeline};

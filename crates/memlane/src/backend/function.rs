@@ -70,6 +70,9 @@ pub(crate) enum ParamKind {
 pub(crate) enum Erased<Bytes, Memory, Desc> {
     Value(Bytes),
     Buffer(Memory),
+    /// A buffer's address and this count of elements, in one parameter. A backend gets it only for
+    /// device code that takes pointers.
+    Slice(Memory, u64),
     /// A whole array, which is not empty.
     Texture(Memory, Desc),
 }
@@ -90,7 +93,9 @@ impl<Bytes, Memory, Desc> Erased<Bytes, Memory, Desc> {
     pub(crate) fn memory(&self) -> Option<&Memory> {
         match self {
             Self::Value(_) => None,
-            Self::Buffer(memory) | Self::Texture(memory, _) => Some(memory),
+            Self::Buffer(memory) | Self::Slice(memory, _) | Self::Texture(memory, _) => {
+                Some(memory)
+            }
         }
     }
 
@@ -102,6 +107,7 @@ impl<Bytes, Memory, Desc> Erased<Bytes, Memory, Desc> {
         match self {
             Self::Value(bytes) => Erased::Value(bytes),
             Self::Buffer(memory) => Erased::Buffer(map(memory)),
+            Self::Slice(memory, len) => Erased::Slice(map(memory), len),
             Self::Texture(memory, desc) => Erased::Texture(map(memory), desc),
         }
     }
@@ -112,6 +118,7 @@ impl<Memory> Argument<'_, Memory> {
         match self {
             Self::Value(bytes) => Erased::Value(bytes.into()),
             Self::Buffer(memory) => Erased::Buffer(memory),
+            Self::Slice(memory, len) => Erased::Slice(memory, len),
             Self::Texture(memory, desc) => Erased::Texture(memory, *desc),
         }
     }
@@ -122,6 +129,7 @@ impl<Memory: Clone> OwnedArgument<Memory> {
         match self {
             Self::Value(bytes) => Erased::Value(bytes),
             Self::Buffer(memory) => Erased::Buffer(memory.clone()),
+            Self::Slice(memory, len) => Erased::Slice(memory.clone(), *len),
             Self::Texture(memory, desc) => Erased::Texture(memory.clone(), desc),
         }
     }

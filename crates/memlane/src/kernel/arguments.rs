@@ -8,7 +8,7 @@ use std::any::{TypeId, type_name};
 
 use bytemuck::Pod;
 
-use crate::backend::{Argument, Extent};
+use crate::backend::{Argument, Extent, OwnedArgument};
 use crate::memory::{ArrayElement, Dimension, Operand, Source, Target, Texture};
 
 /// An argument, and what its type was.
@@ -22,7 +22,7 @@ pub struct Passed<'a> {
 
 impl<'a> Passed<'a> {
     #[inline]
-    fn new<T: 'static>(argument: Argument<'a, Operand<'a>>) -> Self {
+    pub(super) fn new<T: 'static>(argument: Argument<'a, Operand<'a>>) -> Self {
         Self { argument, element: (TypeId::of::<T>(), type_name::<T>()) }
     }
 
@@ -34,18 +34,46 @@ impl<'a> Passed<'a> {
     }
 }
 
+/// A [`Passed`] argument that owns its value, and borrows only its memory.
+#[allow(unreachable_pub, missing_debug_implementations, reason = "sealed traits return it")]
+pub struct Held<'a> {
+    argument: OwnedArgument<Operand<'a>>,
+    element: (TypeId, &'static str),
+}
+
+impl Held<'_> {
+    pub(super) fn pass(&self) -> Passed<'_> {
+        Passed { argument: self.argument.borrowed(), element: self.element }
+    }
+}
+
+impl<'a> From<Passed<'a>> for Held<'a> {
+    fn from(Passed { argument, element }: Passed<'a>) -> Self {
+        Self { argument: argument.into_owned(), element }
+    }
+}
+
 #[allow(unreachable_pub, missing_debug_implementations, reason = "named by public traits")]
 pub(crate) mod sealed {
-    use super::Passed;
+    use super::{Held, Passed};
 
     pub struct Value;
     pub struct Read<T>(T);
     pub struct Write<T>(T);
+    pub struct ReadSlice<T>(T);
+    pub struct WriteSlice<T>(T);
     pub struct Sampled;
+    pub struct List;
 
     pub trait Argument<Kind> {
         #[doc(hidden)]
         fn pass(&self) -> Passed<'_>;
+
+        /// Like `pass`, but for as long as the argument itself borrows.
+        #[doc(hidden)]
+        fn hold<'a>(self) -> Held<'a>
+        where
+            Self: 'a;
     }
 
     pub trait Arguments<Kinds> {
@@ -56,7 +84,7 @@ pub(crate) mod sealed {
 
 /// One argument of a kernel: any `Pod` value, `&memory` that it reads, or `&mut memory` that it
 /// may also write. Memory arrives as a pointer to its first element, or as null if it is empty.
-/// An array is passed as a [`&Texture`](Texture).
+/// [`AsSlice`](crate::AsSlice) adds its length. An array is passed as a [`&Texture`](Texture).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
     note = "pass a `Pod` value, `&memory` to read it, or `&mut memory` to write it"
@@ -66,6 +94,7 @@ pub trait KernelArg<Kind>: sealed::Argument<Kind> {}
 impl<Kind, A: sealed::Argument<Kind>> KernelArg<Kind> for A {}
 
 /// All the arguments of a kernel: a tuple of up to 24 [`KernelArg`]s. One alone is `(argument,)`.
+/// A [`&mut KernelArgList`](crate::KernelArgList) holds any number.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tuple of kernel arguments",
     note = "each is a `Pod` value, `&memory` or `&mut memory`; write one alone as `(argument,)`"
@@ -77,12 +106,27 @@ impl<T: Pod> sealed::Argument<sealed::Value> for T {
     fn pass(&self) -> Passed<'_> {
         Passed::new::<T>(Argument::Value(bytemuck::bytes_of(self)))
     }
+
+    fn hold<'a>(self) -> Held<'a>
+    where
+        Self: 'a,
+    {
+        let argument = OwnedArgument::Value(bytemuck::bytes_of(&self).into());
+        Held { argument, element: (TypeId::of::<T>(), type_name::<T>()) }
+    }
 }
 
 impl<T: Pod, S: Source<T>> sealed::Argument<sealed::Read<T>> for &S {
     #[inline]
     fn pass(&self) -> Passed<'_> {
         Passed::new::<T>(Argument::Buffer(self.span().read()))
+    }
+
+    fn hold<'a>(self) -> Held<'a>
+    where
+        Self: 'a,
+    {
+        Passed::new::<T>(Argument::Buffer(self.span().read())).into()
     }
 }
 
@@ -91,11 +135,26 @@ impl<T: Pod, D: Target<T>> sealed::Argument<sealed::Write<T>> for &mut D {
     fn pass(&self) -> Passed<'_> {
         Passed::new::<T>(Argument::Buffer(self.span().write()))
     }
+
+    fn hold<'a>(self) -> Held<'a>
+    where
+        Self: 'a,
+    {
+        let memory: &'a D = self;
+        Passed::new::<T>(Argument::Buffer(memory.span().write())).into()
+    }
 }
 
 impl<T: ArrayElement, D: Dimension> sealed::Argument<sealed::Sampled> for &Texture<'_, T, D> {
     fn pass(&self) -> Passed<'_> {
         Passed::new::<T>(Argument::Texture(self.span().read(), &self.desc))
+    }
+
+    fn hold<'a>(self) -> Held<'a>
+    where
+        Self: 'a,
+    {
+        Passed::new::<T>(Argument::Texture(self.span().read(), &self.desc)).into()
     }
 }
 

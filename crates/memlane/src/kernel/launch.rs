@@ -34,8 +34,10 @@ impl Stream {
         grid: Grid,
         arguments: impl KernelArgs<Kinds>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise, and the tuple holds its borrows until this returns.
-        unsafe { self.launch_passed(kernel, grid, arguments.pass_all().as_ref()) }
+        let passed = arguments.pass_all();
+        let spread = kernel.spread_slices(passed.as_ref());
+        // SAFETY: the caller's promise, and the arguments hold their borrows until this returns.
+        unsafe { self.launch_passed(kernel, grid, spread.as_deref().unwrap_or(passed.as_ref())) }
     }
 
     /// # Safety
@@ -208,6 +210,7 @@ fn mismatch(param: &Param, passed: &Passed<'_>) -> Option<String> {
             return Some("is written by the kernel, so pass it by `&mut`".to_owned());
         }
         (Argument::Value(bytes), _) => bytes.len(),
+        (Argument::Slice(..), _) => 2 * POINTER,
         _ => POINTER,
     };
     if let Some(wanted) = param.size.filter(|&wanted| wanted != size) {

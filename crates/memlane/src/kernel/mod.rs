@@ -7,12 +7,16 @@ mod arguments;
 mod closure;
 mod grid;
 mod launch;
+mod list;
 mod module;
 mod sampler;
+mod slices;
 
 pub(crate) use arguments::Passed;
 pub use arguments::{KernelArg, KernelArgs};
 pub use closure::KernelFn;
 pub use grid::Grid;
+pub use list::KernelArgList;
 pub use module::{Kernel, Module};
 pub use sampler::Sampler;
+pub use slices::AsSlice;

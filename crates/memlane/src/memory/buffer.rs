@@ -88,7 +88,7 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Errors
     /// `InvalidArgument` unless the bytes are a whole number of `U`, and aligned for it. The buffer
-    /// is then dropped; `buffer.view(..).cast()` makes the same test and keeps it.
+    /// is then dropped; [`Self::try_cast`] gives it back.
     pub fn cast<U: Pod>(self) -> Result<DeviceBuffer<U>> {
         Ok(DeviceBuffer { part: self.part.cast()? })
     }

@@ -15,6 +15,17 @@ macro_rules! source {
             pub fn is_empty(&self) -> bool {
                 self.len() == 0
             }
+
+            /// The device of the context that this memory belongs to.
+            pub fn device(&self) -> &$crate::context::Device {
+                &$crate::memory::sealed::Spanned::span(self).home().shared().device
+            }
+
+            /// The stream that it was made on, or the context's own if that was another library's.
+            /// Calls that take no stream, such as `to_vec`, use it.
+            pub fn stream(&self) -> &$crate::context::Stream {
+                $crate::memory::sealed::Spanned::span(self).home()
+            }
         }
 
         impl<T: bytemuck::Pod> $crate::memory::sealed::Sealed for $name<$($life,)? T> {}

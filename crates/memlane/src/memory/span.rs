@@ -208,6 +208,11 @@ impl<T> Part<T> {
 
     pub(crate) fn cast<U>(self) -> Result<Part<U>> {
         let len = self.span().len_as::<U>()?;
-        Ok(Part { allocation: self.allocation, offset: self.offset, len, element: PhantomData })
+        Ok(self.retyped(len))
+    }
+
+    /// The same bytes as `len` values of `U`, which [`Span::len_as`] has counted.
+    pub(super) fn retyped<U>(self, len: usize) -> Part<U> {
+        Part { allocation: self.allocation, offset: self.offset, len, element: PhantomData }
     }
 }

@@ -7,6 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::harness::*;
 
 tests![
+    a_failed_cast_gives_the_buffer_back,
+    memory_knows_its_device_and_stream,
     every_kind_starts_as_zeros_or_the_callers_data,
     recycled_memory_starts_as_zeros,
     length_zero_works_everywhere,
@@ -267,5 +269,31 @@ fn len_and_debug_never_wait(ctx: &Context) -> Outcome {
         assert!(!format!("{ctx:?} {:?} {}", ctx.stream(), ctx.stats()).is_empty());
         gate.assert_shut_and_open();
     }
+    Ok(())
+}
+
+fn a_failed_cast_gives_the_buffer_back(ctx: &Context) -> Outcome {
+    let mut even = DeviceBuffer::from_slice(ctx, &[1_u8, 1, 2, 2, 3, 4, 5])?;
+    let mut misaligned = even.split_off(4).split_off(1);
+    assert_eq!(even.try_cast::<u16>()?.to_vec()?, [0x0101, 0x0202]);
+    for why in ["multiple of 2", "whole number"] {
+        let failure = match why {
+            "whole number" => misaligned.try_cast::<u32>().unwrap_err(),
+            _ => misaligned.try_cast::<u16>().unwrap_err(),
+        };
+        assert_eq!(failure.kind(), ErrorKind::InvalidArgument);
+        assert!(failure.to_string().contains(why), "{failure}");
+        misaligned = failure.into_inner();
+        assert_eq!(misaligned.to_vec()?, [4, 5]);
+    }
+    Ok(())
+}
+
+fn memory_knows_its_device_and_stream(ctx: &Context) -> Outcome {
+    let stream = ctx.create_stream()?;
+    let (buffer, pinned) =
+        (DeviceBuffer::<u8>::zeros(&stream, 4), PageLockedMemory::<u8>::zeros(ctx, 0));
+    assert_eq!([buffer.device(), buffer.view(1..).device(), pinned.device()], [ctx.device(); 3]);
+    assert_eq!([buffer.stream(), pinned.stream()], [&stream, ctx.stream()]);
     Ok(())
 }

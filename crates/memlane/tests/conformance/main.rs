@@ -18,6 +18,7 @@
 mod harness;
 
 mod advice;
+mod arguments;
 mod arrays;
 mod blocks;
 mod callers;

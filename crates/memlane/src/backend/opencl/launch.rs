@@ -91,6 +91,7 @@ impl Parts {
         unsafe {
             match argument {
                 Argument::Value(bytes) => kernel.set_value(index, bytes),
+                Argument::Slice(..) => unreachable!("without pointers, a slice is two arguments"),
                 Argument::Texture(array, _) => kernel.set_image(index, image_of(array.start).image),
                 Argument::Buffer(Extent { bytes: 0, .. }) => kernel.set_buffer(index, None),
                 Argument::Buffer(Extent { start, .. }) if start.space != Space::Device => {

@@ -14,7 +14,7 @@ use memlane_sys::driver::CU_STREAM_PER_THREAD;
 
 use super::{Cuda, Sink, parameter};
 use crate::backend::cuda::stream;
-use crate::backend::{Argument, Extent, Geometry, Op, QueueId};
+use crate::backend::{ALIGNMENT, Argument, Extent, Geometry, Op, QueueId};
 
 /// A launch with more arguments than this allocates.
 const INLINE_ARGUMENTS: usize = 32;
@@ -42,7 +42,8 @@ impl Cuda {
             return false;
         }
         let address = |argument: &Argument<'_>| match *argument {
-            Argument::Buffer(Extent { start, bytes: 1.. }) => Ok(start.address() as u64),
+            Argument::Buffer(Extent { start, bytes: 1.. })
+            | Argument::Slice(Extent { start, bytes: 1.. }, _) => Ok(start.address() as u64),
             _ => Err(()),
         };
         pack(arguments, address, |parameters| {
@@ -61,7 +62,10 @@ impl Cuda {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let address = |argument: &Argument<'_>| match *argument {
-            Argument::Buffer(Extent { start, bytes: 1.. }) => self.peers.kernel_address(start),
+            Argument::Buffer(Extent { start, bytes: 1.. })
+            | Argument::Slice(Extent { start, bytes: 1.. }, _) => self.peers.kernel_address(start),
+            // Its elements have no size.
+            Argument::Slice(..) => Ok(ALIGNMENT as u64),
             // SAFETY: the caller keeps the array alive.
             Argument::Texture(array, desc) => unsafe { self.texture(array.start, desc.sampling) },
             _ => Ok(0),
@@ -113,7 +117,8 @@ fn pack<E>(
     for ((argument, word), pointer) in arguments.iter().zip(addresses).zip(&mut *parameters) {
         pointer.write(match *argument {
             Argument::Value(bytes) => parameter(bytes),
-            _ => parameter(word.write(address(argument)?)),
+            Argument::Slice(_, len) => parameter(word.write([address(argument)?, len])),
+            _ => parameter(word.write([address(argument)?, 0])),
         });
     }
     // SAFETY: one pointer has been written for each argument.

@@ -1,63 +1,118 @@
-//! A file that appears whole or not at all: it is written beside its place, and then renamed.
+//! A file that appears whole or not at all.
+//!
+//! The bytes first go to a temporary file, so a failure or a signal leaves the path as it was. They
+//! are then published by renaming that file, which is atomic but puts a *new* file at the path. So it
+//! is done only where the new file can be made to match the old in all that `fs::write` would have
+//! kept. Otherwise the finished bytes are copied into the old file: see [`overwrite`].
 
 #![forbid(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// The longest chain of symlinks that is followed, as on Linux.
-const MAX_LINKS: usize = 40;
+use memlane_core::{Error, Result};
 
-/// A file that is removed unless it is published.
+use super::destination::{Destination, Existing};
+use super::overwrite::overwrite;
+use super::temp_file::TempFile;
+use crate::os;
+
+/// A file that is being written. Dropping it unpublished leaves nothing behind.
 pub(crate) struct AtomicFile {
-    pub(crate) file: File,
-    path: PathBuf,
+    /// As the caller spelled it, for messages.
+    name: PathBuf,
     destination: PathBuf,
+    temp: TempFile,
+    method: Method,
+}
+
+/// How the finished bytes reach the destination.
+enum Method {
+    Rename,
+    Copy,
+    /// They are written to this open file, at its position or its end.
+    Append(File),
 }
 
 impl AtomicFile {
-    pub(crate) fn beside(path: &Path) -> io::Result<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let mut destination = std::path::absolute(path)?;
-        for _ in 0..MAX_LINKS {
-            let Ok(link) = fs::read_link(&destination) else { break };
-            destination.pop();
-            destination.push(link);
-        }
-        let permissions = match fs::metadata(&destination) {
-            Ok(metadata) if metadata.is_file() => Some(metadata.permissions()),
-            Ok(_) => return Err(io::Error::other("it exists, and is not a regular file")),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
-            Err(cause) => return Err(cause),
-        };
-        let atomic_file = loop {
-            let name =
-                format!(".memlane-{}-{}.tmp", std::process::id(), COUNT.fetch_add(1, Relaxed));
-            let path = destination.with_file_name(name);
-            match File::create_new(&path) {
-                Ok(file) => break Self { file, path, destination },
-                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(cause) => return Err(cause),
-            }
-        };
-        permissions.map_or(Ok(()), |permissions| atomic_file.file.set_permissions(permissions))?;
-        Ok(atomic_file)
+    /// Refuses now what `fs::write` would refuse, and changes nothing at `path`.
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        Self::open(path).map_err(|cause| cannot_write(path, cause))
     }
 
-    pub(crate) fn publish(&self) -> io::Result<()> {
-        self.file.sync_all()?;
-        fs::rename(&self.path, &self.destination)?;
+    fn open(name: &Path) -> io::Result<Self> {
+        let Destination { path, folder, existing } = Destination::find(name)?;
+        let (temp, method) = match existing {
+            Existing::Nothing => (TempFile::for_new_file(&folder)?, Method::Rename),
+            Existing::Named(old) => {
+                let temp = TempFile::private(&folder)?;
+                let can_replace = temp.is_in(&folder)
+                    && !os::has_other_names(&old)?
+                    && os::copy_attributes(&old, temp.file()).is_ok();
+                (temp, if can_replace { Method::Rename } else { Method::Copy })
+            }
+            Existing::Open => (TempFile::private(&folder)?, Method::Copy),
+            Existing::Log(log) => (TempFile::private(&folder)?, Method::Append(log)),
+        };
+        Ok(Self { name: name.to_owned(), destination: path, temp, method })
+    }
+
+    /// Any number of threads may write at once, in any order.
+    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        os::write_all_at(self.temp.file(), bytes, offset)
+            .map_err(|cause| cannot_write(&self.name, cause))
+    }
+
+    /// Waits until the bytes are on the disk, which is when some file systems first report that
+    /// they are full. To publish several files together, call this on all of them beforehand.
+    pub(crate) fn sync(&self) -> Result<()> {
+        os::sync(self.temp.file()).map_err(|cause| cannot_write(&self.name, cause))
+    }
+
+    /// Puts the bytes at the path, and returns once they are on the disk.
+    pub(crate) fn publish(mut self) -> Result<()> {
+        self.sync()?;
+        self.deliver().map_err(|cause| cannot_write(&self.name, cause))
+    }
+
+    fn deliver(&mut self) -> io::Result<()> {
+        match &self.method {
+            Method::Append(log) => return self.temp.copy_to(log).and_then(|_| os::sync(log)),
+            Method::Copy => self.copy()?,
+            Method::Rename => match self.temp.persist(&self.destination) {
+                Err(cause) if forbids_renaming(&cause) => self.copy()?,
+                outcome => outcome?,
+            },
+        }
         // The file is whole either way, and not every system can sync a folder.
         let _ = self.destination.parent().map(|folder| File::open(folder)?.sync_all());
         Ok(())
     }
+
+    fn copy(&self) -> io::Result<()> {
+        match File::create_new(&self.destination) {
+            Ok(file) => {
+                let outcome = self.temp.copy_to(&file).and_then(|_| os::sync(&file));
+                outcome.inspect_err(|_| drop(fs::remove_file(&self.destination)))
+            }
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                overwrite(&self.destination, &self.temp)
+            }
+            Err(cause) => Err(cause),
+        }
+    }
 }
 
-impl Drop for AtomicFile {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
+/// Whether the mount or the folder does not allow the rename, as opposed to a disk that is full or
+/// failing. A file that is itself a mount point, as in a container, is busy.
+fn forbids_renaming(cause: &io::Error) -> bool {
+    use ErrorKind::{CrossesDevices, InvalidInput, PermissionDenied, ResourceBusy};
+    os::is_unsupported(cause)
+        || matches!(cause.kind(), CrossesDevices | InvalidInput | PermissionDenied | ResourceBusy)
+}
+
+#[cold]
+fn cannot_write(path: &Path, cause: io::Error) -> Error {
+    Error::io(format!("cannot write {path:?}"), cause)
 }

@@ -5,14 +5,16 @@
 
 mod atomic_file;
 mod batch;
+mod destination;
 mod future;
 mod input;
 mod layout;
 mod load;
+mod overwrite;
 mod save;
+mod temp_file;
 
 pub(crate) use atomic_file::AtomicFile;
 pub(crate) use input::Input;
 pub(crate) use load::MAX_UNTRUSTED;
 pub use load::{FileLoader, FileRange};
-pub(crate) use save::cannot_write;

@@ -2,43 +2,37 @@
 
 #![forbid(unsafe_code)]
 
-use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::Pod;
-use memlane_core::{Error, Result};
+use memlane_core::Result;
 
 use super::AtomicFile;
 use crate::context::Stream;
 use crate::memory::{Source, Span};
-use crate::os;
 use crate::staging::Grain;
 
 impl Stream {
     /// Writes memory to a file, and returns once it is on the disk.
     ///
-    /// The file appears whole or not at all. One that exists is replaced and keeps its permissions,
-    /// and a symlink is followed. See [`FileLoader`](crate::FileLoader) for an example.
+    /// It refuses what [`std::fs::write`] refuses, and keeps what that keeps: symlinks, hard links,
+    /// and a file's owner, mode, ACL and extended attributes. Unlike it, it leaves the path alone
+    /// until every byte is written, and then renames the new file into place. Where that would lose
+    /// any of the above, or is not allowed, the finished bytes are copied into the old file, and a
+    /// reader may see that under way. See [`FileLoader`](crate::FileLoader) for an example.
     ///
     /// # Errors
-    /// `Io` with the path and the cause. Whatever was at the path is then still there.
+    /// `Io` with the path and the cause, also for a pipe or a device. Whatever was at the path is
+    /// then still there.
     pub fn save<T: Pod>(&self, source: &impl Source<T>, path: impl AsRef<Path>) -> Result<()> {
         self.save_span(source.span(), path.as_ref())
     }
 
     fn save_span(&self, source: Span<'_>, path: &Path) -> Result<()> {
-        let cannot_write = |cause| cannot_write(path, cause);
-        let atomic_file = AtomicFile::beside(path).map_err(cannot_write)?;
-        let consume = |range: Range<usize>, piece: &[u8]| {
-            os::write_all_at(&atomic_file.file, piece, range.start as u64).map_err(cannot_write)
-        };
-        self.consume(source, Grain::Coarse { address: 0 }, &consume)?;
-        atomic_file.publish().map_err(cannot_write)
+        let file = AtomicFile::create(path)?;
+        let write = |range: Range<usize>, bytes: &[u8]| file.write_at(range.start as u64, bytes);
+        self.consume(source, Grain::Coarse { address: 0 }, &write)?;
+        file.publish()
     }
-}
-
-#[cold]
-pub(crate) fn cannot_write(path: &Path, cause: io::Error) -> Error {
-    Error::io(format!("cannot write {path:?}"), cause)
 }

@@ -1,16 +1,23 @@
 //! Every call to the operating system, each with a portable fallback.
 
+mod attributes;
 mod files;
 mod libraries;
 mod machine;
 mod pages;
 mod process;
+mod saving;
 mod shared_pages;
 pub(crate) mod virtual_memory;
 
+pub(crate) use attributes::{copy_attributes, has_other_names};
 pub(crate) use files::{read_at, reopen_direct, write_all_at};
 pub(crate) use libraries::is_library_loaded;
 pub(crate) use machine::{cores, numa_node_of_pci_device, total_memory};
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{Process, on_fork};
+pub(crate) use saving::{
+    create_new, create_unnamed, exclude_other_savers, is_unsupported, link_unnamed,
+    names_a_descriptor, open_log, sync,
+};
 pub(crate) use shared_pages::{SharedName, SharedPages};

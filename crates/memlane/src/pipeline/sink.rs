@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
@@ -12,10 +12,9 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::end::End;
 use crate::context::Context;
 use crate::context::Stream;
-use crate::file::{AtomicFile, cannot_write};
+use crate::file::AtomicFile;
 use crate::memory::{Continuous, DeviceBuffer, PageLockedMemory, SpanMut, Target};
 use crate::order::Stamp;
-use crate::os;
 use crate::staging::Grain;
 
 type Take<'a, E> = dyn FnMut(&[u8]) -> Result<(), E> + Send + 'a;
@@ -44,7 +43,7 @@ pub struct ChunkSink<'a, T, E = Error> {
 enum Outlet<'a, E> {
     Slice(&'a mut [u8]),
     Memory(SpanMut<'a>),
-    File(AtomicFile, PathBuf),
+    File(AtomicFile),
     Writer(Box<dyn Write + Send + 'a>),
     Function(Box<Take<'a, E>>),
     Nowhere,
@@ -91,10 +90,7 @@ impl<'a, T: Pod, E: From<Error>> ChunkSink<'a, T, E> {
     }
 
     pub(super) fn open(self, ctx: &Context) -> Result<Drain<'a, E>> {
-        let outlet = self.outlet.open(|path| {
-            let file = AtomicFile::beside(path).map_err(|cause| cannot_write(path, cause))?;
-            Ok(Outlet::File(file, path.to_owned()))
-        })?;
+        let outlet = self.outlet.open(|path| AtomicFile::create(path).map(Outlet::File))?;
         Ok(Drain { stream: ctx.create_stream()?, outlet, element: size_of::<T>(), done: 0 })
     }
 }
@@ -155,11 +151,9 @@ impl<E: From<Error>> Drain<'_, E> {
                 let range = place(all.len())?;
                 stream.download_bytes(source, &mut all[range])?;
             }
-            Outlet::File(atomic_file, path) => {
-                let write = |part: Range<usize>, bytes: &[u8]| {
-                    os::write_all_at(&atomic_file.file, bytes, at + part.start as u64)
-                        .map_err(|cause| cannot_write(path, cause))
-                };
+            Outlet::File(file) => {
+                let write =
+                    |part: Range<usize>, bytes: &[u8]| file.write_at(at + part.start as u64, bytes);
                 stream.consume(source, Grain::Coarse { address: 0 }, &write)?;
             }
             Outlet::Memory(all) => {
@@ -197,9 +191,7 @@ impl<E: From<Error>> Drain<'_, E> {
     pub(super) fn close(self) -> Result<u64> {
         self.stream.shared().gate.check()?;
         match self.outlet {
-            Outlet::File(atomic_file, path) => {
-                atomic_file.publish().map_err(|cause| cannot_write(&path, cause))?
-            }
+            Outlet::File(file) => file.publish()?,
             Outlet::Writer(mut writer) => writer.flush().map_err(cannot_write_to_sink)?,
             _ => {}
         }

@@ -50,6 +50,8 @@ mod pools;
 mod reclaiming;
 mod regions;
 mod registration;
+#[cfg(target_os = "linux")]
+mod saving;
 mod staging;
 
 fn main() -> std::process::ExitCode {

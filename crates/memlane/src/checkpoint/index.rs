@@ -14,7 +14,7 @@ pub(super) type Index = BTreeMap<String, HashSet<String>>;
 
 pub(super) fn read(path: &Path) -> Result<Index> {
     let (mut file, version) = file::open(path)?;
-    limits::check(version.len, limits::JSON_BYTES, "bytes in an index")
+    limits::check(version.len, limits::HEADER_BYTES, "bytes in an index")
         .map_err(|reason| file::invalid(path, reason))?;
     let bytes = file::read(&mut file, path, 0..version.len)?;
     parse(sniff::without_mark(&bytes))

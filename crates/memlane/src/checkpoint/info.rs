@@ -6,8 +6,6 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use memlane_core::{Error, ErrorKind};
-
 use super::Dtype;
 use super::file::FileVersion;
 
@@ -74,9 +72,4 @@ impl fmt::Debug for TensorInfo {
             .field("file_range", &self.range)
             .finish()
     }
-}
-
-/// The error for a name that a checkpoint lacks.
-pub(super) fn no_such_tensor(name: &str) -> Error {
-    Error::new(ErrorKind::InvalidArgument, format!("there is no tensor named {name:?}"))
 }

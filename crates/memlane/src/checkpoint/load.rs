@@ -49,6 +49,6 @@ impl FileLoader<'_> {
         }
         let loaded =
             tensors.iter().zip(buffers?).map(|(info, data)| Tensor::new(info.clone(), data));
-        Ok(Tensors::new(loaded, checkpoint.positions.clone()))
+        Ok(Tensors::new(loaded, checkpoint.positions.clone(), checkpoint.origin.clone()))
     }
 }

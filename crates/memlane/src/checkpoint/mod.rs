@@ -1,8 +1,8 @@
 //! Checkpoints, loaded into named device tensors.
 //!
-//! [`Checkpoint::open`] reads and checks the headers of a file, a sharded index or a model folder,
-//! and touches no device. [`Checkpoint::load`] then moves every chosen tensor as one job, through
-//! the context's staging memory, so the host never holds the model.
+//! [`Checkpoint::open`] reads and checks the headers of a safetensors or GGUF file, a sharded
+//! index or a model folder, and touches no device. [`Checkpoint::load`] then moves every chosen
+//! tensor as one job, through the context's staging memory, so the host never holds the model.
 //!
 //! ```
 //! use memlane::Context;
@@ -31,9 +31,12 @@
 //! | One tensor's entry in a header | 4,096 bytes |
 //! | Dimensions of a tensor | 64 |
 //! | Metadata entries in a header | 65,536 |
+//! | Strings and arrays inside the arrays of a GGUF header | 4,000,000 |
+//! | Depth of arrays in a GGUF header | 16 |
 
 #![forbid(unsafe_code)]
 
+mod contents;
 mod file;
 mod folder;
 mod format;
@@ -42,7 +45,10 @@ mod info;
 mod json;
 mod limits;
 mod load;
+#[cfg(feature = "gguf")]
+mod metadata;
 mod open;
+mod origin;
 mod tensor;
 mod tensors;
 
@@ -51,6 +57,8 @@ pub use half::{bf16, f16};
 
 pub use crate::dtype::{Dtype, Element};
 pub use info::TensorInfo;
+#[cfg(feature = "gguf")]
+pub use metadata::{MetadataArray, MetadataValue};
 pub use open::Checkpoint;
 pub use tensor::Tensor;
 pub use tensors::{IntoIter, Iter, Tensors};

@@ -5,12 +5,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use memlane_core::Result;
+use memlane_core::{Error, ErrorKind, Result};
 
-use super::folder::Layout;
-use super::format::safetensors::{self, Header};
-use super::info::no_such_tensor;
-use super::{TensorInfo, file, index, limits};
+#[cfg(feature = "gguf")]
+use super::MetadataValue;
+use super::TensorInfo;
+use super::contents::Contents;
+use super::origin::Origin;
 
 /// The tensors of a checkpoint on disk, ready to be loaded. It holds no data and no open file.
 ///
@@ -29,65 +30,82 @@ use super::{TensorInfo, file, index, limits};
 pub struct Checkpoint {
     tensors: Vec<TensorInfo>,
     pub(super) positions: HashMap<Arc<str>, usize>,
-    metadata: BTreeMap<String, String>,
+    metadata: Arc<BTreeMap<String, String>>,
+    #[cfg(feature = "gguf")]
+    typed_metadata: Arc<BTreeMap<String, MetadataValue>>,
+    pub(super) origin: Arc<Origin>,
 }
 
 impl Checkpoint {
-    /// Reads the headers at `path`, which is one of:
+    /// Reads the headers at `path`. What a file is follows from its content, whatever its name:
     ///
     /// - a safetensors file;
-    /// - an index, whose name ends in `.json`. The checkpoint is the tensors that it lists;
+    /// - an index. The checkpoint is the tensors that it lists;
+    /// - with the feature `gguf`, a GGUF file of version 2 or 3. Any part of a split one gives the
+    ///   whole;
     /// - a folder that holds `model.safetensors` or `model.safetensors.index.json`, or else just one
-    ///   index, one file or one numbered set of shards.
+    ///   index, one file or one numbered set of shards. Files that end in `.sft` or `.gguf` count
+    ///   where none ends in `.safetensors`.
     ///
     /// # Errors
     /// `Io` if a file is missing or unreadable, and `InvalidData` if one is damaged, is something
     /// else, or passes a [limit](crate::checkpoint#limits). The message names the file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let mut checkpoint =
-            Self { tensors: Vec::new(), positions: HashMap::new(), metadata: BTreeMap::new() };
-        match Layout::of(path.as_ref())? {
-            Layout::Files(paths) => {
-                paths.iter().try_for_each(|path| checkpoint.add(safetensors::read(path)?))?;
-            }
-            Layout::Index(path) => {
-                // Not the index's real folder: in a download cache it is a link into a store.
-                let folder = path.parent().unwrap_or(Path::new(""));
-                for (shard, names) in index::read(&path)? {
-                    checkpoint.add(read_shard(&folder.join(shard), names)?)?;
-                }
-            }
-        }
-        Ok(checkpoint)
+        Self::open_all([path])
     }
 
-    fn add(&mut self, header: Header) -> Result<()> {
-        if self.metadata.is_empty() {
-            self.metadata = header.metadata;
+    /// Reads each path as [`open`](Self::open) does, and joins them into one checkpoint. A path
+    /// that is given twice counts once. The parts of a split GGUF may have any names here.
+    ///
+    /// ```
+    /// use memlane::checkpoint::Checkpoint;
+    ///
+    /// # let shards = ["tests/data/tiny-model/model.safetensors"];
+    /// let checkpoint = Checkpoint::open_all(shards)?;
+    /// assert!(checkpoint.contains("linear.bias"));
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `open`; `InvalidData` with both files if two hold a tensor of the same name; and
+    /// `InvalidArgument` if there is no path.
+    pub fn open_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let mut paths = paths.into_iter().peekable();
+        if paths.peek().is_none() {
+            let message = "a checkpoint needs at least one file, and no path was given";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        for tensor in header.tensors {
-            limits::check(self.tensors.len() + 1, limits::TENSORS, "tensors")
-                .map_err(|reason| file::invalid(tensor.path(), reason))?;
-            if let Some(first) = self.positions.insert(tensor.name.clone(), self.tensors.len()) {
-                let (name, other) = (tensor.name(), self.tensors[first].path());
-                return Err(file::invalid(
-                    tensor.path(),
-                    format!("tensor {name:?} is in {other:?} too"),
-                ));
-            }
-            self.tensors.push(tensor);
-        }
-        Ok(())
+        let mut contents = Contents::default();
+        paths.try_for_each(|path| contents.add_path(path.as_ref()))?;
+        contents.check_complete()?;
+        Ok(Self {
+            tensors: contents.all.tensors,
+            positions: contents.positions,
+            metadata: Arc::new(contents.all.metadata),
+            #[cfg(feature = "gguf")]
+            typed_metadata: Arc::new(contents.all.typed_metadata),
+            origin: Arc::new(contents.origin),
+        })
     }
 
-    /// The tensors, by the name of their shard and then in the order of their bytes.
+    /// The tensors, shard by shard and then in the order of their bytes. Shards are in the order of
+    /// their names, or of the paths that [`open_all`](Self::open_all) was given.
     pub fn tensors(&self) -> &[TensorInfo] {
         &self.tensors
     }
 
     /// The tensor called `name`, or `InvalidArgument`.
+    ///
+    /// If another file in the folder has such a tensor, the error names that file. So the first
+    /// failure reads their headers, which [`contains`](Self::contains) never does.
     pub fn get(&self, name: &str) -> Result<&TensorInfo> {
-        Ok(&self.tensors[*self.positions.get(name).ok_or_else(|| no_such_tensor(name))?])
+        let position = self.positions.get(name).ok_or_else(|| self.origin.no_such_tensor(name))?;
+        Ok(&self.tensors[*position])
+    }
+
+    /// Whether there is a tensor called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
     }
 
     /// The size of all the tensors' data.
@@ -95,9 +113,17 @@ impl Checkpoint {
         self.tensors.iter().map(TensorInfo::bytes).fold(0, u64::saturating_add)
     }
 
-    /// The header's `__metadata__`. Among shards, it is that of the first which has any.
+    /// The `__metadata__` of safetensors, or as text those entries of GGUF that are no arrays.
+    /// Among shards, it is that of the first which has any.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
+    }
+
+    /// Every entry of a GGUF file's metadata, with the type that it is stored as. A split file's is
+    /// that of its first part. Safetensors has none.
+    #[cfg(feature = "gguf")]
+    pub fn typed_metadata(&self) -> &BTreeMap<String, MetadataValue> {
+        &self.typed_metadata
     }
 
     /// The part of the checkpoint that `keep` accepts. The rest will not be read.
@@ -105,7 +131,14 @@ impl Checkpoint {
     pub fn filter(&self, mut keep: impl FnMut(&TensorInfo) -> bool) -> Self {
         let tensors: Vec<_> = self.tensors.iter().filter(|tensor| keep(tensor)).cloned().collect();
         let positions = tensors.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
-        Self { tensors, positions, metadata: self.metadata.clone() }
+        Self {
+            tensors,
+            positions,
+            metadata: Arc::clone(&self.metadata),
+            #[cfg(feature = "gguf")]
+            typed_metadata: Arc::clone(&self.typed_metadata),
+            origin: Arc::clone(&self.origin),
+        }
     }
 
     /// The part of the checkpoint with these names, or `InvalidArgument` if one is not in it.
@@ -113,19 +146,6 @@ impl Checkpoint {
         let names = names.into_iter().map(|name| Ok(self.get(name.as_ref())?.name()));
         let names = names.collect::<Result<HashSet<_>>>()?;
         Ok(self.filter(|tensor| names.contains(tensor.name())))
-    }
-}
-
-/// The header of a shard, with only the tensors that the index wants from it.
-fn read_shard(path: &Path, mut names: HashSet<String>) -> Result<Header> {
-    let mut header =
-        safetensors::read(path).map_err(|error| error.context("a shard of the index"))?;
-    header.tensors.retain(|tensor| names.remove(tensor.name()));
-    match names.iter().min() {
-        Some(name) => {
-            Err(file::invalid(path, format!("tensor {name:?} is not here, as the index says")))
-        }
-        None => Ok(header),
     }
 }
 

@@ -8,7 +8,7 @@ use std::{fmt, slice, vec};
 use memlane_core::Result;
 
 use super::Tensor;
-use super::info::no_such_tensor;
+use super::origin::Origin;
 
 /// Tensors on a device. Each owns its memory, so one that is taken out outlives the rest.
 ///
@@ -31,14 +31,16 @@ pub struct Tensors {
     /// A tensor that was taken leaves a hole, so that the others keep their positions.
     slots: Vec<Option<Tensor>>,
     positions: HashMap<Arc<str>, usize>,
+    origin: Arc<Origin>,
 }
 
 impl Tensors {
     pub(super) fn new(
         tensors: impl Iterator<Item = Tensor>,
         positions: HashMap<Arc<str>, usize>,
+        origin: Arc<Origin>,
     ) -> Self {
-        Self { slots: tensors.map(Some).collect(), positions }
+        Self { slots: tensors.map(Some).collect(), positions, origin }
     }
 
     /// How many tensors are here.
@@ -54,19 +56,19 @@ impl Tensors {
     /// The tensor called `name`.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
         let found = self.positions.get(name).and_then(|&at| self.slots[at].as_ref());
-        found.ok_or_else(|| no_such_tensor(name))
+        found.ok_or_else(|| self.origin.no_such_tensor(name))
     }
 
     /// The tensor called `name`, for writing.
     pub fn get_mut(&mut self, name: &str) -> Result<&mut Tensor> {
         let found = self.positions.get(name).and_then(|&at| self.slots[at].as_mut());
-        found.ok_or_else(|| no_such_tensor(name))
+        found.ok_or_else(|| self.origin.no_such_tensor(name))
     }
 
     /// Removes the tensor called `name`, and gives it to the caller.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
         let found = self.positions.remove(name).and_then(|at| self.slots[at].take());
-        found.ok_or_else(|| no_such_tensor(name))
+        found.ok_or_else(|| self.origin.no_such_tensor(name))
     }
 
     /// The tensors, in the order of [`Checkpoint::tensors`](super::Checkpoint::tensors).

@@ -12,7 +12,6 @@ pub(super) struct ElementType {
     /// Its variant, its `DLDataTypeCode` and NumPy's name for it, if it can be exchanged by DLPack.
     pub(super) dlpack: Option<(DlpackType, u8, &'static str)>,
     /// Its `ggml_type`, if GGUF has it.
-    #[allow(dead_code)]
     pub(super) ggml: Option<u32>,
 }
 

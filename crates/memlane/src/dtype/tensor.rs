@@ -146,6 +146,12 @@ impl Dtype {
         TABLE.iter().filter_map(|row| row.dtype).find(|known| known.1 == name).map(|known| known.0)
     }
 
+    /// The type that GGUF files give this `ggml_type`.
+    #[cfg_attr(not(feature = "gguf"), allow(dead_code))]
+    pub(crate) fn of_ggml(number: u32) -> Option<Self> {
+        Some(TABLE.iter().find(|row| row.ggml == Some(number))?.dtype?.0)
+    }
+
     fn row(self) -> (&'static ElementType, &'static str) {
         let row = &TABLE[self as usize];
         (row, row.dtype.expect("the table starts with every `Dtype`, in order").1)

@@ -1,6 +1,8 @@
 //! Checkpoints as people bring them: good ones load whole, and bad ones are refused by name.
 
 mod fixture;
+mod folders;
+mod gguf;
 mod heap;
 mod layouts;
 mod limits;

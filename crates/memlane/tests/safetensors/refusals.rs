@@ -26,7 +26,16 @@ fn what_a_failed_download_leaves_is_called_by_its_name() {
     assert_refused(FILE, "Entry not found\n", &["text", "Entry not found"]);
     assert_refused(FILE, [0; 4096], &["cut off", "zeros"]);
     assert_refused(FILE, b"PK\x03\x04\0\0\x08\x08archive/data.pkl", &["PyTorch"]);
-    assert_refused(FILE, b"GGUF\x03\0\0\0\0\0\0\0", &["GGUF"]);
+    assert_refused(FILE, b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", &["pickle", "convert"]);
+    assert_refused(FILE, b"\x80\x04\x95\x02\0\0\0\0\0\0\0N.", &["pickle", "convert"]);
+    assert_refused(FILE, b"\x89HDF\r\n\x1a\n\0\0", &["HDF5"]);
+    assert_refused(FILE, b"\x1f\x8b\x08\0\0\0\0\0\0\x03", &["compressed"]);
+    assert_refused(
+        FILE,
+        [&b"model.safetensors"[..], &[0; 240], b"ustar"].concat(),
+        &["tar archive"],
+    );
+    assert_refused(FILE, r#"{"error": "Invalid token"}"#, &["text", "Invalid token"]);
     assert_refused(INDEX, r#"{"error": "Invalid token"}"#, &["no weight_map"]);
     assert_refused(INDEX, b"\xff\xfe{\0}\0", &["UTF-8"]);
 }

@@ -1,33 +1,25 @@
 //! The header of one file: eight bytes of length, then JSON. What comes out of here describes
 //! tensors that cover the rest of the file exactly, each once.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ::safetensors::tensor::TensorInfo as Entry;
 
 use memlane_core::Result;
 
-use super::sniff;
+use super::{Header, Opened, sniff};
 use crate::checkpoint::file::{self, FileVersion};
 use crate::checkpoint::{Dtype, TensorInfo, json, limits};
 
 const LENGTH_BYTES: u64 = 8;
 
-#[derive(Debug, Default)]
-pub(crate) struct Header {
-    /// In the order of their bytes.
-    pub(crate) tensors: Vec<TensorInfo>,
-    pub(crate) metadata: BTreeMap<String, String>,
-}
-
-pub(crate) fn read(path: &Path) -> Result<Header> {
-    let (mut file, version) = file::open(path)?;
-    let start = file::read(&mut file, path, 0..version.len.min(sniff::TELLING_BYTES as u64))?;
-    let end = end_of_header(&start, version.len).map_err(|reason| file::invalid(path, reason))?;
-    let json = file::read(&mut file, path, LENGTH_BYTES..end)?;
-    parse(&json, &Arc::new(version)).map_err(|reason| file::invalid(path, reason))
+pub(super) fn read(Opened { mut file, version, start }: Opened) -> Result<Header> {
+    let version = Arc::new(version);
+    let invalid = |reason| file::invalid(&version.path, reason);
+    let end = end_of_header(&start, version.len).map_err(invalid)?;
+    let json = file::read(&mut file, &version.path, LENGTH_BYTES..end)?;
+    parse(&json, &version).map_err(invalid)
 }
 
 /// Judges a file by its first bytes, before any more are read.
@@ -38,11 +30,21 @@ fn end_of_header(start: &[u8], file_len: u64) -> Result<u64, String> {
     if len == 0 {
         return Err(sniff::cut_off("it starts with zeros where its header should be"));
     }
+    if start.len() > LENGTH_BYTES as usize
+        && !sniff::is_safetensors(start)
+        && let Some(what) = sniff::identify(start)
+    {
+        return Err(what);
+    }
     // Eight bytes of any text make a number far above the limit.
-    limits::check(len, limits::JSON_BYTES, "bytes").map_err(|over| {
-        (sniff::identify(start).or_else(|| sniff::quote(start))).unwrap_or_else(|| {
-            format!("the header is too large, or this is not safetensors: {len} bytes is {over}")
-        })
+    limits::check(len, limits::HEADER_BYTES, "bytes").map_err(|over| {
+        (sniff::identify(start).or_else(|| sniff::quote(start, "safetensors"))).unwrap_or_else(
+            || {
+                format!(
+                    "the header is too large, or this is not safetensors: {len} bytes is {over}"
+                )
+            },
+        )
     })?;
     let end = LENGTH_BYTES + len;
     if end > file_len {
@@ -75,11 +77,7 @@ fn parse(json: &[u8], file: &Arc<FileVersion>) -> Result<Header, String> {
     })
     .map_err(|reason| format!("in the header: {reason}"))?;
 
-    let mut names = HashSet::with_capacity(header.tensors.len());
-    if let Some(twice) = header.tensors.iter().find(|tensor| !names.insert(tensor.name())) {
-        return Err(format!("the header names tensor {:?} twice", twice.name()));
-    }
-    header.tensors.sort_by_key(|tensor| (tensor.range.start, tensor.range.end));
+    header.sort()?;
     check_cover(&header.tensors, data_start, file.len)?;
     Ok(header)
 }

@@ -1,0 +1,6 @@
+//! GGUF files, whole and split.
+
+mod fixture;
+mod properties;
+mod reading;
+mod refusals;

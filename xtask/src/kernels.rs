@@ -1,7 +1,7 @@
 //! `cargo xtask kernels`: compiles the built-in kernels to PTX.
 //!
-//! The PTX must load on every supported driver, so it comes from NVRTC 12.0 and names an old
-//! architecture. The driver compiles it for the card at hand.
+//! The PTX must load on every supported driver and card, so it comes from NVRTC 12.0 and names the
+//! oldest architecture that CUDA 12 runs on. The driver compiles it for the card at hand.
 
 use std::ffi::{CString, c_char};
 use std::path::Path;
@@ -13,7 +13,7 @@ use memlane_sys::nvrtc::{Nvrtc, nvrtcResult};
 use crate::{vendor, workspace};
 
 const OPTIONS: [*const c_char; 2] =
-    [c"--gpu-architecture=compute_52".as_ptr(), c"--std=c++17".as_ptr()];
+    [c"--gpu-architecture=compute_50".as_ptr(), c"--std=c++17".as_ptr()];
 
 pub(crate) fn run(check: bool) -> Result<()> {
     let library = vendor::NVRTC_12_0.fetch()?.join("lib/libnvrtc.so.12");

@@ -77,10 +77,14 @@ fn an_index_past_the_last_device_is_refused(ctx: &Context) -> Outcome {
 }
 
 fn has_no_cuda_driver(_: &Device) -> bool {
-    memlane_sys::driver::Driver::load().is_err()
+    memlane_sys::driver::Driver::load().is_err() || stand_in::is_installed()
 }
 
 fn with_no_driver_cuda_names_the_files_tried_and_the_cpu_runs(ctx: &Context) -> Outcome {
+    if stand_in::is_installed() {
+        return succeeded(rerun().env_remove("LD_LIBRARY_PATH").env("MEMLANE_TEST_STAND_IN", "0"))
+            .map(drop);
+    }
     let files: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1"] };
     assert_refused(Device::find("cuda"), ErrorKind::DriverMissing, files);
     assert_refused(Cuda.devices(), ErrorKind::DriverMissing, files);

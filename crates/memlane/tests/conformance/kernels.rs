@@ -19,7 +19,7 @@ tests![
     an_impossible_grid_is_an_error_and_no_worse.on(&[Cuda, OpenCl]),
     a_block_may_have_more_than_48_kib_of_shared_memory.on(&[Cuda]),
     an_unknown_kernel_is_named.on(&[Cuda, OpenCl]),
-    bad_source_gives_the_compilers_log.when(has_a_compiler),
+    bad_source_gives_the_compilers_log.when(has_a_compiler).needs_a_card(),
     a_bad_image_is_an_error.on(&[Cuda]),
     code_for_another_backend_is_unsupported,
 ];

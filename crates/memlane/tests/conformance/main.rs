@@ -5,7 +5,8 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `MEMLANE_TEST_REQUIRE=cuda,opencl` | These backends' tests fail if the backend is absent. |
+//! | `MEMLANE_TEST_REQUIRE=cuda,opencl` | These backends' tests fail if the backend is absent. Naming `cuda` asks for a real driver. |
+//! | `MEMLANE_TEST_STAND_IN=0` | Where there is no CUDA driver, does not use the stand-in for one. |
 //! | `MEMLANE_TEST_SCALE=64` | Divides the large sizes and counts, for slow tools. |
 //! | `MEMLANE_TEST_SANITIZER=1` | A sanitizer is watching: no races on purpose, and on a real device no traps, leaks or gates. |
 //! | `MEMLANE_TEST_TIMEOUT=120` | The seconds after which a test counts as hung. |
@@ -25,6 +26,7 @@ mod callers;
 mod calls;
 mod configured;
 mod copies;
+mod cuda_cards;
 mod cuda_driver;
 mod devices;
 mod faults;

@@ -5,8 +5,8 @@ use memlane::{AsSlice, KernelArgList};
 use crate::harness::*;
 
 tests![
-    a_slice_arrives_with_its_length_and_a_valid_address,
-    a_graph_replays_slices_and_lists,
+    a_slice_arrives_with_its_length_and_a_valid_address.needs_a_card(),
+    a_graph_replays_slices_and_lists.needs_a_card(),
     a_list_serves_many_launches_and_orders_them,
     a_list_is_checked_as_a_tuple_is,
 ];

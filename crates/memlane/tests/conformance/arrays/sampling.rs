@@ -3,13 +3,13 @@
 use crate::harness::*;
 
 tests![
-    a_nearest_sample_is_the_element_under_it,
-    a_linear_sample_matches_the_hosts_arithmetic,
-    normalized_coordinates_leave_the_layer_as_it_is.when(|device| !is_pocl(device)),
-    each_channel_is_interpolated_by_itself,
-    integers_are_sampled_as_they_are_and_never_interpolated,
-    a_write_waits_for_a_kernel_that_samples,
-    a_graph_samples_what_the_array_holds_at_each_replay,
+    a_nearest_sample_is_the_element_under_it.needs_a_card(),
+    a_linear_sample_matches_the_hosts_arithmetic.needs_a_card(),
+    normalized_coordinates_leave_the_layer_as_it_is.when(|device| !is_pocl(device)).needs_a_card(),
+    each_channel_is_interpolated_by_itself.needs_a_card(),
+    integers_are_sampled_as_they_are_and_never_interpolated.needs_a_card(),
+    a_write_waits_for_a_kernel_that_samples.needs_a_card(),
+    a_graph_samples_what_the_array_holds_at_each_replay.needs_a_card(),
     an_array_is_passed_only_as_a_texture,
     a_texture_must_fit_its_parameter.on(&[OpenCl, Cpu]),
 ];

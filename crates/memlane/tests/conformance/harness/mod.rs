@@ -15,6 +15,7 @@ mod usage;
 pub(crate) use memlane::BackendKind::{Cpu, Cuda, OpenCl};
 pub(crate) use memlane::prelude::*;
 pub(crate) use memlane::testing::{self, Call};
+pub(crate) use memlane_stand_in as stand_in;
 
 pub(crate) use checks::{Failure, Outcome, assert_panics, assert_refused, assert_same, difference};
 pub(crate) use child::{is_child, rerun, succeeded};

@@ -9,7 +9,7 @@ use std::thread::Builder;
 use libtest_mimic::{Arguments, Failed, Trial};
 use memlane::prelude::*;
 
-use super::{Outcome, Test, child, settings};
+use super::{Outcome, Test, child, settings, stand_in};
 
 /// A backend's device, or why it has none.
 struct Subject {
@@ -45,6 +45,7 @@ impl Subject {
             return self.run_here(test);
         }
         let mut command = child::rerun();
+        command.envs(test.stand_in.unwrap_or_default().iter().copied());
         if test.unclean {
             command.env("LSAN_OPTIONS", "detect_leaks=0");
         }
@@ -54,10 +55,13 @@ impl Subject {
 }
 
 pub(crate) fn run() -> ExitCode {
+    let required = settings::required_backends();
+    if !required.contains(&BackendKind::Cuda) {
+        stand_in::install();
+    }
     if let Some(name) = child::assigned_test() {
         return run_as_child(&name);
     }
-    let required = settings::required_backends();
     let mut trials = Vec::new();
     for &backend in BackendKind::ALL.iter() {
         let subject = Arc::new(Subject::find(backend));

@@ -2,7 +2,7 @@
 
 use memlane::prelude::*;
 
-use super::{Outcome, settings};
+use super::{Outcome, settings, stand_in};
 
 /// Lists a topic's tests, each a `fn(&Context) -> Outcome` that gets a fresh context. Any of
 /// [`Test`]'s options may follow a name.
@@ -29,6 +29,9 @@ pub(crate) struct Test {
     backends: Option<&'static [BackendKind]>,
     condition: Option<fn(&Device) -> bool>,
     gated: bool,
+    needs_a_card: bool,
+    /// The settings, if the test needs the stand-in driver.
+    pub(super) stand_in: Option<&'static [(&'static str, &'static str)]>,
     pub(super) isolated: bool,
     pub(super) unclean: bool,
 }
@@ -46,6 +49,8 @@ impl Test {
             backends: None,
             condition: None,
             gated: false,
+            needs_a_card: false,
+            stand_in: None,
             isolated: false,
             unclean: false,
         }
@@ -66,6 +71,16 @@ impl Test {
         Self { gated: true, ..self }
     }
 
+    /// Does not apply to the stand-in driver, which runs only the kernels that it has twins of.
+    pub(crate) const fn needs_a_card(self) -> Self {
+        Self { needs_a_card: true, ..self }
+    }
+
+    /// Applies only to the stand-in driver, in a process of its own with these `STAND_IN_` variables.
+    pub(crate) const fn on_stand_in(self, with: &'static [(&'static str, &'static str)]) -> Self {
+        Self { stand_in: Some(with), ..self.on(&[BackendKind::Cuda]).isolated() }
+    }
+
     /// Runs on the main thread of a process of its own, which must exit with success.
     pub(crate) const fn isolated(self) -> Self {
         Self { isolated: true, ..self }
@@ -84,7 +99,9 @@ impl Test {
     /// `device` is `None` for a backend that should be there and is not.
     pub(super) fn applies(&self, backend: BackendKind, device: Option<&Device>) -> bool {
         let watched = settings::under_sanitizer() && backend != BackendKind::Cpu;
+        let stands_in = backend == BackendKind::Cuda && stand_in::is_installed();
         self.backends.is_none_or(|backends| backends.contains(&backend))
+            && if stands_in { !self.needs_a_card } else { self.stand_in.is_none() }
             && !(self.gated && (watched || backend == BackendKind::OpenCl))
             && !(self.unclean && watched)
             && self.condition.zip(device).is_none_or(|(condition, device)| condition(device))

@@ -1,37 +1,19 @@
 //! What a program makes of an absent, old or broken CUDA driver.
 //!
-//! A process looks for its driver once, so each test runs again in a child, whose loader finds a
-//! stand-in that rustc builds here.
+//! A process looks for its driver once, so each test runs again in a child, whose loader finds
+//! the stand-in driver.
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
 use std::{env, fs, thread};
 
 use memlane::Result;
 use memlane::prelude::*;
-use memlane_core::driver::{CaptureMode, Driver};
+use memlane_core::driver::Driver;
 
 const CHILD: &str = "MEMLANE_TEST_CHILD";
-
-/// A folder that holds the stand-in as `libcuda.so.1`, and no `libcuda.so`.
-static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand_in_driver");
-    fs::create_dir_all(&folder).unwrap();
-    // Built apart and moved in, since another process may be using the last one.
-    let scratch = tempfile::tempdir_in(&folder).unwrap();
-    let built = scratch.path().join("built");
-    let status = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-        .args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo", "-o"])
-        .arg(&built)
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/driver_loading/stand_in.rs"))
-        .status();
-    assert!(status.unwrap().success());
-    fs::rename(built, folder.join("libcuda.so.1")).unwrap();
-    folder
-});
 
 /// Runs `check` in a child that finds its driver in `folder`, has no OpenCL, and has `variables`.
 fn in_child(folder: &dyn Fn() -> PathBuf, variables: &[(&str, &str)], check: fn() -> Result<()>) {
@@ -54,7 +36,7 @@ fn in_child(folder: &dyn Fn() -> PathBuf, variables: &[(&str, &str)], check: fn(
 }
 
 fn with_stand_in(variables: &[(&str, &str)], check: fn() -> Result<()>) {
-    in_child(&|| STAND_IN.clone(), variables, check);
+    in_child(&|| memlane_stand_in::folder().expect("cargo built it"), variables, check);
 }
 
 fn round_trip(ctx: &Context) -> Result<()> {
@@ -81,42 +63,21 @@ fn a_driver_with_only_its_versioned_name_loads() {
 }
 
 #[test]
-fn a_driver_without_newer_functions_falls_back_or_says_unsupported() {
+fn a_driver_that_cannot_tell_a_kernels_parameters_has_them_read_from_the_ptx() {
     with_stand_in(&[], || {
-        const PTX: &str = ".version 8.0\n.target sm_52\n.address_size 64\n\
-            .visible .entry store(.param .u64 target, .param .u32 value) { ret; }";
+        assert!(!Driver::load()?.table().has("cuFuncGetParamInfo"));
         let ctx = Context::new()?;
-        let store = Module::load(&ctx, PTX.as_bytes())?.kernel("store")?;
-        let mut target = DeviceBuffer::<u32>::try_zeros(&ctx, 1)?;
-        // SAFETY: the stand-in writes the one element.
+        let module = Module::load(&ctx, include_bytes!("conformance/harness/kernels/suite.ptx"))?;
+        let (scale, grid) = (module.kernel("scale")?, Grid::linear(1));
+        let mut values = DeviceBuffer::from_slice(&ctx, &[2.0_f32])?;
+        // SAFETY: the kernel scales the one element.
         unsafe {
-            // With no `cuFuncGetParamInfo`, the sizes come from the PTX.
-            let wrong = ctx.stream().launch(&store, Grid::linear(1), (&mut target, 7_u64));
+            let wrong = ctx.stream().launch(&scale, grid, (&mut values, 3.0_f64, 1_u32));
             assert_eq!(wrong.unwrap_err().kind(), ErrorKind::InvalidArgument);
-            ctx.stream().launch(&store, Grid::linear(1), (&mut target, 7_u32))?;
+            ctx.stream().launch(&scale, grid, (&mut values, 3.0_f32, 1_u32))?;
         }
-        assert_eq!(target.to_vec()?, [7]);
-
-        let error = DeviceMemory::<u8>::try_zeros(&ctx, 1).unwrap_err();
-        assert_eq!(
-            (error.kind(), error.call()),
-            (ErrorKind::Unsupported, Some("cuMemAllocManaged"))
-        );
-        round_trip(&ctx)
-    });
-}
-
-#[test]
-fn another_librarys_capture_cuts_no_wait_short() {
-    with_stand_in(&[("STAND_IN_CAPTURE", "1")], || {
-        let (ctx, mut data) = (Context::new()?, [0_u8; 4]);
-        let buffer = DeviceBuffer::from_slice(&ctx, &[7; 4])?;
-        ctx.stream().copy(&buffer, &mut RegisteredMemory::try_new(&ctx, &mut data)?)?;
-        assert_eq!(data, [7; 4]);
-        ctx.stream().record()?.synchronize()?;
-        let mode = Driver::load()?.exchange_capture_mode(CaptureMode::Global)?;
-        assert_eq!(mode, CaptureMode::Global, "the thread's own mode was not put back");
-        round_trip(&ctx)
+        assert_eq!(values.to_vec()?, [6.0]);
+        Ok(())
     });
 }
 

@@ -12,6 +12,7 @@
 //! | Move scattered or strided data | [`Stream::copy_blocks`], [`Stream::copy_region`] |
 //! | Load and save files | [`DeviceBuffer::from_file`], [`FileLoader`], [`Stream::save`] |
 //! | Stream more data than fits | [`Pipeline`] |
+//! | Swap models, or run one that does not fit | [`offload`] |
 //! | Wait, or await | [`Event`], [`Stream::upload_async`], [`Stream::download_async`] |
 //! | Run kernels | [`Module`], [`Kernel`], [`Stream::launch`], [`Graph`] |
 //! | Bound and watch memory | [`Context::set_memory_limit`], [`Context::trim`], [`Stats`] |
@@ -84,6 +85,7 @@ mod transfer;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
 pub mod interop;
+pub mod offload;
 pub mod prelude;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;

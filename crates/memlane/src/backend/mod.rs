@@ -26,6 +26,7 @@
 mod array;
 mod boxes;
 mod capabilities;
+pub(crate) mod codec;
 mod cpu;
 mod cuda;
 pub(crate) mod ext;

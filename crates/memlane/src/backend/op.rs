@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::codec::Pass;
 use super::{Argument, Function, Geometry, Place};
 
 /// One piece of work.
@@ -31,6 +32,14 @@ pub(crate) enum Op<'a> {
         count: usize,
         /// Whether the bytes cross PCIe, which a small part of the device is enough to fill.
         over_pcie: bool,
+    },
+    /// One pass of the [codec](super::codec) over the `bytes` at `plain`, which may have any alignment.
+    /// `packed` is aligned for what the pass keeps there: 2 bytes for sizes, 16 for records.
+    Codec {
+        pass: Pass,
+        plain: Place,
+        bytes: usize,
+        packed: Place,
     },
     /// The arguments have been checked against [`Function::params`], where that is known.
     Launch {

@@ -78,6 +78,11 @@ source!(ViewMut<'_, T>, |view| view.0.span.as_span(), view.0.len);
 target!(ViewMut<'_, T>, |view| view.0.span.reborrow());
 
 impl<'a, T: Pod> View<'a, T> {
+    /// `span` holds just `len` aligned elements.
+    pub(crate) fn new(span: Span<'a>, len: usize) -> Self {
+        Self { span, len, element: PhantomData }
+    }
+
     #[inline]
     pub(crate) fn of(source: &'a (impl Source<T> + ?Sized)) -> Self {
         Self { span: source.span(), len: source.len(), element: PhantomData }

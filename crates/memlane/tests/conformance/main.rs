@@ -45,6 +45,7 @@ mod limits;
 mod linear;
 mod memory_types;
 mod model;
+mod offload;
 mod opencl_driver;
 mod ordering;
 mod pipeline;

@@ -1,6 +1,7 @@
 //! The backend that needs no driver. Its queues are threads, so a program that is wrongly ordered
 //! goes wrong here as it would on a card.
 
+mod codec;
 mod foreign;
 mod graph;
 mod ipc;
@@ -94,6 +95,7 @@ impl Backend for Cpu {
             disjoint_writes: true,
             queued_host_ops: true,
             copy_tables: true,
+            packs: true,
             reads_registered_early: false,
             lazy_queues: false,
             allocates_zeros: true,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use memlane_core::Result;
 
+use super::codec;
 use super::queue::Point;
 use crate::backend::{
     Argument, HostFunction, Op, OwnedArgument, Pitched, Place, TableEntry, host_copy,
@@ -72,6 +73,10 @@ pub(super) unsafe fn command(op: &Op<'_>) -> Command {
         Op::CopyTable { table, count, .. } => {
             // SAFETY: the caller's promise, which covers the table and all that it names.
             Box::new(move || unsafe { copy_table(table, count) })
+        }
+        Op::Codec { pass, plain, bytes, packed } => {
+            // SAFETY: the caller's promise.
+            Box::new(move || unsafe { codec::run(pass, plain.address(), bytes, packed.address()) })
         }
         Op::Launch { function, arguments, .. } => {
             let body = function.host.clone().expect("CPU kernels are closures");

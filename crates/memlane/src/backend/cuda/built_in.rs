@@ -6,14 +6,17 @@ use memlane_core::Result;
 use memlane_core::driver::{Driver, Function, Module};
 use once_cell::sync::OnceCell;
 
+use crate::backend::codec::Pass;
+
 /// Each file, and its kernels. Those that come in five sizes are in the order of their units.
-const FILES: [(&str, &[&str]); 3] = [
+const FILES: [(&str, &[&str]); 4] = [
     (include_str!("kernels/scatter.ptx"), &["copy_table", "copy_span"]),
     (include_str!("kernels/fill.ptx"), &["fill_1", "fill_2", "fill_4", "fill_8", "fill_16"]),
     (
         include_str!("kernels/region.ptx"),
         &["copy_region_1", "copy_region_2", "copy_region_4", "copy_region_8", "copy_region_16"],
     ),
+    (include_str!("kernels/codec.ptx"), &["codec_measure", "codec_pack", "codec_unpack"]),
 ];
 
 /// A number is the kernel's unit in bytes: a power of two, up to 16.
@@ -23,6 +26,7 @@ pub(super) enum BuiltIn {
     CopySpan,
     Fill(usize),
     CopyRegion(usize),
+    Codec(Pass),
 }
 
 pub(super) struct BuiltIns {
@@ -42,6 +46,7 @@ impl BuiltIns {
             BuiltIn::CopySpan => (0, 1),
             BuiltIn::Fill(unit) => (1, unit.ilog2()),
             BuiltIn::CopyRegion(unit) => (2, unit.ilog2()),
+            BuiltIn::Codec(pass) => (3, pass as u32),
         };
         let load = || self.load(file).map_err(|error| error.context("loading a built-in kernel"));
         Ok(self.loaded[file].get_or_try_init(load)?.1[index as usize])
@@ -86,6 +91,7 @@ mod tests {
                 let expected = match name {
                     "copy_table" => vec![8; 2],
                     "copy_span" => vec![8; 3],
+                    _ if name.starts_with("codec") => vec![8; 3],
                     _ if name.starts_with("fill") => vec![8, 8, 8, 8, 1024],
                     _ => vec![8; 9],
                 };

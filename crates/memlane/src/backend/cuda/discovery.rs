@@ -71,6 +71,7 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
         disjoint_writes: true,
         queued_host_ops: true,
         copy_tables: true,
+        packs: true,
         reads_registered_early: false,
         lazy_queues: false,
         allocates_zeros: false,

@@ -26,6 +26,7 @@ impl Commands {
                     self.copy_region(source, target, extent)
                 }
                 Op::CopyTable { .. } => Err(unsupported(BackendKind::OpenCl, "address tables")),
+                Op::Codec { .. } => Err(unsupported(BackendKind::OpenCl, "packing")),
                 Op::Launch { function, geometry, arguments } => {
                     self.launch(function.handle, geometry, arguments)
                 }

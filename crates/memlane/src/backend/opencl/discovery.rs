@@ -78,6 +78,7 @@ pub(super) fn survey(device: Device, context: Context) -> Result<Capabilities> {
         disjoint_writes: false,
         queued_host_ops: false,
         copy_tables: false,
+        packs: false,
         reads_registered_early: true,
         lazy_queues: true,
         allocates_zeros: false,

@@ -57,7 +57,7 @@ impl Commands {
                         _ => Ok(()),
                     })
                 }
-                Op::CopyTable { .. } => Ok(()),
+                Op::CopyTable { .. } | Op::Codec { .. } => Ok(()),
             }
         }
     }

@@ -4,6 +4,7 @@
 //! where no copy or memset serves, because loading one can wait for every running kernel.
 
 mod array;
+mod codec;
 mod fill;
 mod launch;
 mod region;
@@ -100,6 +101,9 @@ impl Cuda {
                 }
                 Op::CopyTable { table, count, over_pcie } => {
                     self.copy_table(table, count, over_pcie, sink)
+                }
+                Op::Codec { pass, plain, bytes, packed } => {
+                    self.codec(pass, plain, bytes, packed, sink)
                 }
                 Op::Launch { function, geometry, arguments } => {
                     self.launch(function.handle, geometry, arguments, sink)

@@ -1,0 +1,21 @@
+//! Keeping device memory on the host until it is needed, and bringing it back faster than PCIe
+//! would carry it.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Keep a copy that restores into any memory | [`Parked`] |
+//! | Run a model that is larger than the device's memory | [`Layers`] |
+//!
+//! The copy is in pinned host memory. The device packs it losslessly wherever that pays, as it does for
+//! bf16 and f32 weights, and unpacks it on the way back.
+
+mod chunk;
+mod host;
+mod layers;
+mod park;
+mod parked;
+mod plan;
+mod restore;
+
+pub use layers::Layers;
+pub use parked::Parked;

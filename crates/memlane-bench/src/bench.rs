@@ -27,6 +27,8 @@ pub(crate) struct Bench {
     pub(crate) staging: Staging,
     /// Where files go.
     pub(crate) folder: PathBuf,
+    /// A file of real bf16 weights.
+    pub(crate) weights: Option<PathBuf>,
     laps: usize,
     shrink: usize,
     data: OnceCell<Vec<u8>>,
@@ -51,6 +53,7 @@ impl Bench {
             with_peers,
             staging: Staging::default(),
             folder,
+            weights: options.weights.clone(),
             laps: options.laps.get(),
             shrink,
             data: OnceCell::new(),

@@ -43,6 +43,9 @@ pub(crate) struct Options {
     /// Where to put the files that are loaded [default: the system's temporary folder]
     #[arg(long)]
     pub(crate) dir: Option<PathBuf>,
+    /// A checkpoint of bf16 weights, for the groups that offload [default: generated values]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) weights: Option<PathBuf>,
     /// Also write every figure to this file
     #[arg(long, value_name = "FILE")]
     pub(crate) json: Option<PathBuf>,

@@ -10,6 +10,7 @@ mod graph;
 mod growth;
 mod kv_cache;
 mod launch;
+mod offload;
 mod opencl;
 mod pinning;
 mod pipeline;
@@ -64,6 +65,8 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("kv", kv_cache::run, "a KV cache's blocks, and a kernel beside them"),
     Group::new("strided", strided::run, "a device copy of 16-byte rows"),
     Group::new("pipeline", pipeline::run, "up, a kernel and down, overlapped").staged(),
+    Group::new("park", offload::park, "restoring 1 GiB of parked weights of each type"),
+    Group::new("layers", offload::layers, "2 GiB of layers through a quarter of that"),
     Group::new("adapter", adapter::run, "cudarc's own slices, through memlane-cudarc"),
     Group::new("checkpoint", checkpoint::cached, "2.2 GB, cached, beside Python's loaders")
         .staged(),

@@ -4,43 +4,44 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::Path;
 
 use memlane_core::{Error, ErrorKind, Result};
 
+pub(super) use super::version::FileVersion;
+use crate::file::{Input, JobFile};
+
 const MAX_MESSAGE: usize = 2048;
 
-/// A file as it was when it was opened.
-#[derive(Debug, PartialEq)]
-pub(super) struct FileVersion {
-    pub(super) path: PathBuf,
-    pub(super) len: u64,
-    modified: Option<SystemTime>,
+pub(super) fn open(path: &Path) -> Result<(File, FileVersion)> {
+    check_regular(path)?;
+    let file = File::open(path).map_err(|error| unreadable(path, error))?;
+    let version = FileVersion::of(&file, path).map_err(|error| unreadable(path, error))?;
+    Ok((file, version))
 }
 
-impl FileVersion {
-    fn of(path: &Path) -> Result<Self> {
-        let found = fs::metadata(path).map_err(|error| unreadable(path, error))?;
-        // Tensors are read in parallel and out of order, and opening a pipe could block for ever.
-        if !found.is_file() {
-            return Err(invalid(path, "this is not a regular file"));
-        }
-        Ok(Self { path: path.to_owned(), len: found.len(), modified: found.modified().ok() })
+/// Tensors are read in parallel and out of order, and opening a pipe could block for ever.
+fn check_regular(path: &Path) -> Result<()> {
+    match fs::metadata(path).map_err(|error| unreadable(path, error))?.is_file() {
+        true => Ok(()),
+        false => Err(invalid(path, "this is not a regular file")),
+    }
+}
+
+/// The header's offsets mean nothing in a file that has been saved again since.
+impl JobFile for FileVersion {
+    fn open(&self, direct: bool) -> Result<Input> {
+        check_regular(&self.path)?;
+        let input = Input::open(&self.path, direct)?;
+        self.check_read(&input).map(|()| input)
     }
 
-    /// The header's offsets mean nothing in a file that has been saved again since.
-    pub(super) fn check_unchanged(&self) -> Result<()> {
-        match Self::of(&self.path)? == *self {
+    fn check_read(&self, input: &Input) -> Result<()> {
+        match self.is_of(&input.file).map_err(|error| unreadable(&self.path, error))? {
             true => Ok(()),
             false => Err(invalid(&self.path, "the file changed after its header was read")),
         }
     }
-}
-
-pub(super) fn open(path: &Path) -> Result<(File, FileVersion)> {
-    let version = FileVersion::of(path)?;
-    Ok((File::open(path).map_err(|error| unreadable(path, error))?, version))
 }
 
 /// The caller has checked `range` against a limit.

@@ -49,8 +49,10 @@ mod load;
 mod metadata;
 mod open;
 mod origin;
+mod slice;
 mod tensor;
 mod tensors;
+mod version;
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};
@@ -60,5 +62,6 @@ pub use info::TensorInfo;
 #[cfg(feature = "gguf")]
 pub use metadata::{MetadataArray, MetadataValue};
 pub use open::Checkpoint;
+pub use slice::TensorSlice;
 pub use tensor::Tensor;
 pub use tensors::{IntoIter, Iter, Tensors};

@@ -1,8 +1,8 @@
-//! One tensor on the device. Typed access is given only for the type that the file names.
+//! One tensor on the device. Typed access is given only for the type that it has there.
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::{Dtype, Element, TensorInfo};
+use super::{Dtype, Element, TensorInfo, TensorSlice};
 use crate::memory::{DeviceBuffer, View, ViewMut};
 
 /// A named tensor in device memory: dense, in row-major order, and aligned as any buffer is.
@@ -20,33 +20,34 @@ use crate::memory::{DeviceBuffer, View, ViewMut};
 /// ```
 #[derive(Debug)]
 pub struct Tensor {
-    info: TensorInfo,
+    slice: TensorSlice,
     data: DeviceBuffer<u8>,
 }
 
 impl Tensor {
-    pub(super) fn new(info: TensorInfo, data: DeviceBuffer<u8>) -> Self {
-        Self { info, data }
+    pub(super) fn new(slice: TensorSlice, data: DeviceBuffer<u8>) -> Self {
+        Self { slice, data }
     }
 
     /// Its name; see [`TensorInfo::name`].
     pub fn name(&self) -> &str {
-        self.info.name()
+        self.info().name()
     }
 
-    /// The type of its elements.
+    /// The type of its elements on the device.
     pub fn dtype(&self) -> Dtype {
-        self.info.dtype()
+        self.slice.dtype()
     }
 
-    /// Its extents, the outermost first. A scalar has none.
+    /// Its extents on the device, the outermost first. A scalar has none.
     pub fn shape(&self) -> &[usize] {
-        self.info.shape()
+        self.slice.shape()
     }
 
-    /// All that its file said about it, and where it came from.
+    /// All that its file said about it, and where it came from. For a slice, this describes the
+    /// whole tensor as it is stored.
     pub fn info(&self) -> &TensorInfo {
-        &self.info
+        self.slice.info()
     }
 
     /// Its elements, or `InvalidArgument` if they are not of type `T`.
@@ -67,9 +68,14 @@ impl Tensor {
         self.data.cast()
     }
 
-    /// Its data as in the file, whatever the dtype.
+    /// Its data, whatever the dtype.
     pub fn as_bytes(&self) -> &DeviceBuffer<u8> {
         &self.data
+    }
+
+    /// As [`as_bytes`](Self::as_bytes), for writing, as when new weights are loaded into it.
+    pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
+        self.data.view_mut(..)
     }
 
     /// Its data as a buffer, with no copy, whatever the dtype.

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -14,18 +14,20 @@ use memlane_core::{Error, ErrorKind, Result};
 use crate::os;
 
 pub(crate) struct Input {
-    pub(super) path: PathBuf,
+    path: PathBuf,
     pub(crate) file: File,
     /// `None` for a pipe and its like.
     pub(crate) len: Option<u64>,
     /// The same file, past the cache.
     direct: Option<File>,
     refused: AtomicBool,
+    /// The latest part of an input that can only be read in order.
+    ahead: Option<Vec<u8>>,
 }
 
 /// Paths are shown quoted and escaped, since a name can hold anything.
 #[cold]
-pub(super) fn cannot_read(path: &Path, cause: io::Error) -> Error {
+fn cannot_read(path: &Path, cause: io::Error) -> Error {
     Error::io(format!("cannot read {path:?}"), cause)
 }
 
@@ -39,7 +41,8 @@ impl Input {
             }
             let len = metadata.is_file().then_some(metadata.len());
             let direct = (direct && len.is_some()).then(|| os::reopen_direct(&file)).flatten();
-            Ok(Self { path: path.to_owned(), file, len, direct, refused: AtomicBool::new(false) })
+            let refused = AtomicBool::new(false);
+            Ok(Self { path: path.to_owned(), file, len, direct, refused, ahead: None })
         };
         open().map_err(|cause| cannot_read(path, cause))
     }
@@ -62,9 +65,23 @@ impl Input {
         check_range(&self.path, self.len.unwrap_or(0), range)
     }
 
+    /// Takes up to `most` more bytes of a pipe or its like, and returns how many: fewer only at its
+    /// end. Until the next call, [`Self::read`] sees just those, as if they were a file.
+    pub(super) fn read_ahead(&mut self, most: usize) -> Result<usize> {
+        self.direct = None;
+        let ahead = self.ahead.get_or_insert_default();
+        ahead.clear();
+        let outcome = (&self.file).take(most as u64).read_to_end(ahead);
+        outcome.map_err(|cause| cannot_read(&self.path, cause))
+    }
+
     /// Reads at least `needed` bytes from `offset` on into `buffer`, and perhaps up to its end. For
     /// direct I/O the offset, the buffer and its length are multiples of a page.
     pub(crate) fn read(&self, offset: u64, buffer: &mut [u8], needed: usize) -> Result<()> {
+        if let Some(ahead) = &self.ahead {
+            buffer[..needed].copy_from_slice(&ahead[offset as usize..][..needed]);
+            return Ok(());
+        }
         let mut filled = 0;
         while filled < needed {
             let direct = self

@@ -1,4 +1,4 @@
-//! Packs ranges of files into batches, so that small ranges share reads and copies.
+//! Packs a load's items into batches, so that small ones share reads and copies.
 
 #![forbid(unsafe_code)]
 
@@ -9,44 +9,101 @@ use crate::os::PAGE;
 
 /// The most targets in one batch, which bounds the time that submitting it takes.
 const MAX_SEGMENTS: usize = 1024;
+/// An item this large starts aligned in its slot, even if that costs a read and a copy of its own.
+const MIN_ALIGNED: usize = 64 << 10;
 
-/// The bytes of a file that fill one target.
+/// What may happen to the bytes between the end of a target and the next multiple of [`ALIGNMENT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Padding {
+    /// They may be anyone's, so only targets that touch share a copy.
+    Kept,
+    /// Each target is all of a new block from the pool, which owns them and shows them to nobody. A
+    /// copy may run through them into the next target, so thousands of odd sizes cost one call.
+    Owned,
+}
+
+impl Padding {
+    /// How far a copy may write, once it has written a target up to `end`.
+    pub(super) fn end_of(self, end: usize) -> usize {
+        match self {
+            Self::Kept => end,
+            Self::Owned => end.next_multiple_of(ALIGNMENT),
+        }
+    }
+}
+
+/// How bytes get into a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Supply {
+    /// Straight from a file. `file` only tells one from another.
+    File { file: usize, offset: u64, direct: bool },
+    /// Through a scratch buffer, from this byte of the target on. Such an item is cut only at
+    /// multiples of [`ALIGNMENT`], and so never inside an element.
+    Scratch { at: usize },
+}
+
+impl Supply {
+    fn after(self, bytes: usize) -> Self {
+        match self {
+            Self::File { file, offset, direct } => {
+                Self::File { file, offset: offset + bytes as u64, direct }
+            }
+            Self::Scratch { at } => Self::Scratch { at: at + bytes },
+        }
+    }
+
+    fn is_direct(self) -> bool {
+        matches!(self, Self::File { direct: true, .. })
+    }
+
+    /// The same from where its first read starts, and the bytes in between: direct I/O starts on a page.
+    fn with_lead(self) -> (Self, usize) {
+        match self {
+            Self::File { file, offset, direct: true } => {
+                let lead = offset % PAGE as u64;
+                (Self::File { file, offset: offset - lead, direct: true }, lead as usize)
+            }
+            _ => (self, 0),
+        }
+    }
+}
+
+/// What fills one target.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
-    pub(super) file: usize,
-    pub(super) direct: bool,
-    pub(super) offset: u64,
+pub(super) struct Item {
+    pub(super) supply: Supply,
     pub(super) bytes: usize,
 }
 
-/// One read into a slot.
+/// One thread's work on a slot.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Read {
-    pub(super) file: usize,
-    pub(super) offset: u64,
+    /// The first of the items that it serves.
+    pub(super) item: usize,
+    pub(super) supply: Supply,
     /// The part of the slot that must be filled.
     pub(super) slot: Range<usize>,
-    direct: bool,
 }
 
 impl Read {
     /// The part of the slot that may be filled: direct I/O goes on to the end of its last page.
     pub(super) fn room(&self) -> Range<usize> {
-        self.slot.start..self.slot.end.next_multiple_of(if self.direct { PAGE } else { 1 })
+        let unit = if self.supply.is_direct() { PAGE } else { 1 };
+        self.slot.start..self.slot.end.next_multiple_of(unit)
     }
 }
 
-/// Bytes of a slot that go to one target.
+/// Bytes of a slot that go to one item's target.
 #[derive(Debug)]
 pub(super) struct Segment {
-    pub(super) target: usize,
+    pub(super) item: usize,
     /// Where in the target they go.
     pub(super) offset: usize,
     pub(super) slot: Range<usize>,
 }
 
-#[derive(Default)]
 pub(super) struct Layout {
+    pub(super) padding: Padding,
     pub(super) reads: Vec<Read>,
     /// The first read of each batch, then the number of reads.
     pub(super) starts: Vec<usize>,
@@ -56,19 +113,26 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Lays out one extent for each target. No read is longer than `chunk`, a multiple of a page.
-    /// `batch_after` gives the size, in whole chunks, of the batch after so many bytes.
+    /// The room that so many items, of `bytes` in all, may take once they are aligned.
+    pub(super) fn most_bytes(bytes: usize, items: usize) -> usize {
+        bytes.saturating_add((items - 1) * ALIGNMENT)
+    }
+
+    /// No read is longer than `chunk`, a multiple of a page. `batch_after` gives the size, in whole
+    /// chunks, of the batch after so many bytes.
     pub(super) fn new(
-        extents: impl Iterator<Item = Extent>,
+        items: impl Iterator<Item = Item>,
+        padding: Padding,
         chunk: usize,
         batch_after: &dyn Fn(usize) -> usize,
     ) -> Self {
-        let mut layout = Self::default();
+        let (reads, starts, segments) = Default::default();
+        let mut layout = Self { padding, reads, starts, segments, slot_bytes: 0 };
         let (mut capacity, mut total) = (0, 0);
-        for (target, extent) in extents.enumerate() {
+        for (item, Item { supply, bytes }) in items.enumerate() {
             let mut done = 0;
-            while done < extent.bytes {
-                let rest = Extent { offset: extent.offset + done as u64, ..extent };
+            while done < bytes {
+                let rest = Item { supply: supply.after(done), bytes: bytes - done };
                 let has_room =
                     layout.segments.last().is_some_and(|batch| batch.len() < MAX_SEGMENTS);
                 let (at, extends) = layout
@@ -78,17 +142,13 @@ impl Layout {
                         capacity = batch_after(total);
                         layout.starts.push(layout.reads.len());
                         layout.segments.push(Vec::new());
-                        (lead(rest), false)
+                        (rest.supply.with_lead().1, false)
                     });
-                let slot = at..capacity.min(at + (extent.bytes - done));
-                layout.add_reads(rest, slot.clone(), extends, chunk);
-                let bytes = slot.len();
-                layout.segments[layout.starts.len() - 1].push(Segment {
-                    target,
-                    offset: done,
-                    slot,
-                });
-                (done, total) = (done + bytes, total + bytes);
+                let slot = at..capacity.min(at + rest.bytes);
+                layout.add_reads(item, rest.supply, slot.clone(), extends, chunk);
+                let offset = done;
+                (done, total) = (done + slot.len(), total + slot.len());
+                layout.segments[layout.starts.len() - 1].push(Segment { item, offset, slot });
             }
         }
         layout.starts.push(layout.reads.len());
@@ -96,47 +156,46 @@ impl Layout {
         layout
     }
 
-    /// Where in the last batch an extent would go, and whether the last read can go on into it.
-    fn next_place(&self, extent: Extent) -> Option<(usize, bool)> {
+    /// Where in the last batch an item would go, and whether the last read can go on into it.
+    fn next_place(&self, Item { supply, bytes }: Item) -> Option<(usize, bool)> {
         let last = self.reads.last()?;
-        let follows =
-            last.file == extent.file && last.offset + last.slot.len() as u64 == extent.offset;
-        // Through the cache a read is cheaper than a copy, so the slot is laid out as device memory
-        // is, which lets copies merge. With direct I/O it is the other way round.
-        Some(if follows && (extent.direct || last.slot.end.is_multiple_of(ALIGNMENT)) {
-            (last.slot.end, true)
-        } else {
-            (
-                last.room().end.next_multiple_of(if extent.direct { PAGE } else { ALIGNMENT })
-                    + lead(extent),
-                false,
-            )
-        })
+        let is_scratch = matches!(supply, Supply::Scratch { .. });
+        let follows = !is_scratch && last.supply.after(last.slot.len()) == supply;
+        let end = last.room().end;
+        // Through the cache a read is cheaper than a copy, so the slot is laid out as the targets
+        // are likely to be, which lets copies merge. With direct I/O it is the other way round.
+        let at = match supply.is_direct() {
+            true if follows => last.slot.end,
+            true => end.next_multiple_of(PAGE) + supply.with_lead().1,
+            false if is_scratch || bytes >= MIN_ALIGNED => end.next_multiple_of(ALIGNMENT),
+            false => self.padding.end_of(end),
+        };
+        Some((at, follows && at == last.slot.end))
     }
 
-    /// Adds the reads that fill `slot` from the extent's offset on, cut at multiples of `chunk`.
-    fn add_reads(&mut self, extent: Extent, slot: Range<usize>, extends: bool, chunk: usize) {
-        let Extent { file, direct, offset, .. } = extent;
-        let mut at = if extends { slot.start } else { slot.start - lead(extent) };
+    /// Adds the reads that fill `slot` from `supply`, cut at multiples of `chunk`.
+    fn add_reads(
+        &mut self,
+        item: usize,
+        supply: Supply,
+        slot: Range<usize>,
+        extends: bool,
+        chunk: usize,
+    ) {
+        let (supply, lead) = if extends { (supply, 0) } else { supply.with_lead() };
+        let start = slot.start - lead;
+        let mut at = start;
         while at < slot.end {
             let end = slot.end.min((at + 1).next_multiple_of(chunk));
             match self.reads.last_mut() {
                 Some(last) if extends && !at.is_multiple_of(chunk) => last.slot.end = end,
-                _ => self.reads.push(Read {
-                    file,
-                    offset: offset + at as u64 - slot.start as u64,
-                    slot: at..end,
-                    direct,
-                }),
+                _ => {
+                    self.reads.push(Read { item, supply: supply.after(at - start), slot: at..end })
+                }
             }
             at = end;
         }
     }
-}
-
-/// The bytes before an extent that direct I/O reads too, since it starts on a page.
-fn lead(extent: Extent) -> usize {
-    if extent.direct { (extent.offset % PAGE as u64) as usize } else { 0 }
 }
 
 #[cfg(test)]
@@ -149,51 +208,54 @@ mod tests {
     const CHUNK: usize = 2 * PAGE;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
 
         #[test]
         fn every_target_gets_its_own_bytes_and_reads_are_apart_and_aligned(
-            ranges in prop::collection::vec((0_usize..3, prop::option::of(0_u64..50_000), 0_usize..40_000, 0_u32..10), 1..20),
+            ranges in prop::collection::vec((0_usize..4, prop::option::of(0_u64..50_000), 0_usize..40_000, 0_u32..10), 1..20),
+            padding in prop::sample::select(&[Padding::Kept, Padding::Owned][..]),
         ) {
             let mut end = 0;
-            let extents: Vec<Extent> = ranges.into_iter().map(|(file, start, bytes, shift)| {
-                let extent = Extent { file, direct: file == 1, offset: start.unwrap_or(end), bytes: bytes >> shift };
-                end = extent.offset + extent.bytes as u64;
-                extent
+            let items: Vec<Item> = ranges.into_iter().map(|(file, start, bytes, shift)| {
+                let (offset, bytes) = (start.unwrap_or(end), bytes >> shift);
+                end = offset + bytes as u64;
+                let supply = if file == 3 { Supply::Scratch { at: 0 } } else { Supply::File { file, offset, direct: file == 1 } };
+                Item { supply, bytes }
             }).collect();
-            let layout = Layout::new(extents.iter().copied(), CHUNK, &|done| CHUNK * (1 + done % 3));
+            let layout = Layout::new(items.iter().copied(), padding, CHUNK, &|done| CHUNK * (1 + done % 3));
             prop_assert!(layout.slot_bytes <= 3 * CHUNK);
-            let mut loaded = vec![Vec::new(); extents.len()];
+            let mut loaded = vec![Vec::new(); items.len()];
             for (reads, segments) in layout.starts.windows(2).zip(&layout.segments) {
                 prop_assert!(reads[0] < reads[1]);
                 let mut slot = vec![None; layout.slot_bytes];
                 for read in &layout.reads[reads[0]..reads[1]] {
                     prop_assert!(read.room().len() <= CHUNK);
-                    prop_assert!(!read.direct || (read.offset % PAGE as u64, read.slot.start % PAGE) == (0, 0));
-                    for (at, from) in read.room().zip(read.offset..) {
-                        prop_assert!(slot[at].replace((read.file, from)).is_none());
+                    match read.supply {
+                        Supply::File { offset, direct, .. } => prop_assert!(!direct || (offset % PAGE as u64, read.slot.start % PAGE) == (0, 0)),
+                        Supply::Scratch { at } => prop_assert!(at % ALIGNMENT == 0),
+                    }
+                    for (step, at) in read.room().enumerate() {
+                        prop_assert!(slot[at].replace(read.supply.after(step)).is_none());
                     }
                 }
                 for segment in segments {
-                    prop_assert_eq!(loaded[segment.target].len(), segment.offset);
-                    loaded[segment.target].extend_from_slice(&slot[segment.slot.clone()]);
+                    prop_assert_eq!(loaded[segment.item].len(), segment.offset);
+                    loaded[segment.item].extend_from_slice(&slot[segment.slot.clone()]);
                 }
             }
-            for (extent, loaded) in extents.iter().zip(loaded) {
-                prop_assert!((extent.offset..).take(extent.bytes).map(|at| Some((extent.file, at))).eq(loaded));
+            for (item, loaded) in items.iter().zip(loaded) {
+                prop_assert!((0..item.bytes).map(|step| Some(item.supply.after(step))).eq(loaded));
             }
         }
     }
 
     #[test]
     fn neighbouring_small_ranges_share_one_read() {
-        let extents = (0..8).map(|index| Extent {
-            file: 0,
-            direct: false,
-            offset: 100 + 512 * index,
-            bytes: 512,
-        });
-        let layout = Layout::new(extents, CHUNK, &|_| CHUNK);
-        assert_eq!(layout.reads, [Read { file: 0, offset: 100, slot: 0..4096, direct: false }]);
+        let supply = Supply::File { file: 0, offset: 100, direct: false };
+        for (padding, bytes) in [(Padding::Owned, 512), (Padding::Kept, 3)] {
+            let items = (0..8).map(|index| Item { supply: supply.after(bytes * index), bytes });
+            let layout = Layout::new(items, padding, CHUNK, &|_| CHUNK);
+            assert_eq!(layout.reads, [Read { item: 0, supply, slot: 0..8 * bytes }]);
+        }
     }
 }

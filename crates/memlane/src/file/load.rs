@@ -1,53 +1,22 @@
 //! The loader and its options, and loads of one file.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
-use std::io::Read;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytemuck::Pod;
 use memlane_core::{Error, Result};
 
-use super::input::{Input, cannot_read};
+use super::Input;
 use crate::context::Stream;
-use crate::memory::{DeviceBuffer, Target};
+use crate::memory::{DeviceBuffer, SpanMut, Target};
 
 /// A file that claims no more than this is read to its end, as a pipe is. Those that the system
 /// makes up as they are read claim no size, or one page.
 pub(crate) const MAX_UNTRUSTED: u64 = 64 << 10;
 /// The bytes of a pipe that are held on the host at once.
-const PIPE_CHUNK: u64 = 8 << 20;
-
-/// A range of a file's bytes.
-///
-/// ```
-/// use memlane::prelude::*;
-///
-/// let header = FileRange::new("weights.bin", 0..64);
-/// assert_eq!(header.range(), 0..64);
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct FileRange {
-    pub(super) path: PathBuf,
-    pub(super) range: Range<u64>,
-}
-
-impl FileRange {
-    /// The bytes at `range` in the file at `path`. Nothing is checked until it is loaded.
-    pub fn new(path: impl AsRef<Path>, range: Range<u64>) -> Self {
-        Self { path: path.as_ref().to_owned(), range }
-    }
-
-    /// The file.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The bytes.
-    pub fn range(&self) -> Range<u64> {
-        self.range.clone()
-    }
-}
+const PIPE_CHUNK: usize = 8 << 20;
 
 /// Loads files, or ranges of them, onto a device, with options.
 ///
@@ -106,7 +75,7 @@ impl<'a> FileLoader<'a> {
         self.stream.shared().gate.check()?;
         let input = Input::open(path, self.direct)?;
         let Some(len) = input.len.filter(|&len| len > MAX_UNTRUSTED) else {
-            return self.load_to_end(&input);
+            return self.load_to_end(input);
         };
         let bytes = input.check_range(&(0..len))?;
         let mut buffer = DeviceBuffer::unset(&self.stream, bytes)
@@ -132,19 +101,27 @@ impl<'a> FileLoader<'a> {
         self.read_into(&input, offset, span)
     }
 
-    /// Loads an input whose size is not known, or not to be trusted.
-    fn load_to_end(&mut self, input: &Input) -> Result<DeviceBuffer<u8>> {
-        let (mut parts, mut chunk, mut total) = (Vec::new(), Vec::new(), 0);
-        let loading = |error: Error| error.context(input.loading());
+    /// Fills `target` from `offset` on. The range has been checked.
+    fn read_into(&mut self, input: &Input, offset: u64, target: SpanMut<'_>) -> Result<()> {
+        let total = target.len() as u64;
+        input.load_reporting(&self.stream, offset, target, &mut |done| {
+            (self.progress)(done, Some(total));
+        })?;
+        (self.progress)(total, Some(total));
+        Ok(())
+    }
+
+    /// Loads an input whose size is not known, or not to be trusted, in parts that are joined at the end.
+    fn load_to_end(&mut self, mut input: Input) -> Result<DeviceBuffer<u8>> {
+        let (mut parts, mut total, name) = (Vec::new(), 0, input.loading());
+        let loading = |error: Error| error.context(name.clone());
         loop {
-            chunk.clear();
-            (&input.file)
-                .take(PIPE_CHUNK)
-                .read_to_end(&mut chunk)
-                .map_err(|cause| cannot_read(&input.path, cause))?;
-            parts.push(DeviceBuffer::from_slice(&self.stream, &chunk).map_err(loading)?);
-            total += chunk.len();
-            let ended = (chunk.len() as u64) < PIPE_CHUNK;
+            let bytes = input.read_ahead(PIPE_CHUNK)?;
+            let mut part = DeviceBuffer::<u8>::unset(&self.stream, bytes).map_err(loading)?;
+            input.load(&self.stream, 0, part.part.span_mut()).map_err(loading)?;
+            parts.push(part);
+            total += bytes;
+            let ended = bytes < PIPE_CHUNK;
             (self.progress)(total as u64, ended.then_some(total as u64));
             if ended {
                 break;
@@ -154,7 +131,7 @@ impl<'a> FileLoader<'a> {
             return Ok(parts.swap_remove(0));
         }
         let mut whole = DeviceBuffer::unset(&self.stream, total).map_err(loading)?;
-        for (part, mut place) in parts.iter().zip(whole.chunk_views_mut(PIPE_CHUNK as usize)) {
+        for (part, mut place) in parts.iter().zip(whole.chunk_views_mut(PIPE_CHUNK)) {
             self.stream.copy(part, &mut place)?;
         }
         Ok(whole)

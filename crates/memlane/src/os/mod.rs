@@ -1,6 +1,7 @@
 //! Every call to the operating system, each with a portable fallback.
 
 mod attributes;
+mod descriptors;
 mod files;
 mod host_memory;
 mod libraries;
@@ -12,6 +13,7 @@ mod shared_pages;
 pub(crate) mod virtual_memory;
 
 pub(crate) use attributes::{copy_attributes, has_other_names};
+pub(crate) use descriptors::max_open_files;
 pub(crate) use files::{read_at, reopen_direct, write_all_at};
 pub(crate) use host_memory::available_memory;
 pub(crate) use libraries::is_library_loaded;

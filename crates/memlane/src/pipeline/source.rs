@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, Read};
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::Pod;
@@ -14,7 +13,6 @@ use crate::context::Context;
 use crate::context::Stream;
 use crate::file::{Input, MAX_UNTRUSTED};
 use crate::memory::{Continuous, DeviceBuffer, PageLockedMemory, Source, Span};
-use crate::staging::Grain;
 
 /// Fills the start of a chunk, and returns how many bytes; 0 at the end.
 type Fill<'a, E> = Box<dyn FnMut(&mut [u8]) -> Result<usize, E> + Send + 'a>;
@@ -202,11 +200,7 @@ impl<E: From<Error>> Feed<'_, E> {
         match &self.supply {
             Supply::Slice(all) => stream.upload_bytes(&all[range()], target),
             Supply::Memory(all) => stream.copy_span(all.part(range()), target),
-            Supply::File(input, _) => {
-                stream.produce(target, Grain::Fine, &|part: Range<usize>, bytes: &mut [u8]| {
-                    input.read(at + part.start as u64, bytes, part.len())
-                })
-            }
+            Supply::File(input, _) => input.load(stream, at, target),
             Supply::Reader(_) | Supply::Function(_) => {
                 let filled = self.pinned[0].as_ref().expect("`prepare` has filled it");
                 stream.copy_span(filled.part.span().part(0..bytes), target)

@@ -1,0 +1,185 @@
+//! Conversions among f32, f16 and bf16, which give the same bits as the `half` crate: a value is
+//! widened to f32, which is exact, and then rounded to the nearest, ties to even. A NaN keeps its
+//! sign and the top of its payload, and becomes quiet.
+//!
+//! The threads that read a file convert each piece while it is in their cache, so the device holds
+//! only the result. With AVX2 that is several times as fast as the read. `half` itself does what is
+//! left of a run, and everything on other processors.
+
+use half::{bf16, f16};
+
+use super::extent::Conversion;
+use crate::dtype::Dtype;
+
+impl Conversion {
+    /// `None` unless they are two different ones of the three types.
+    pub(crate) fn between(stored: Dtype, loaded: Dtype) -> Option<Self> {
+        Some(match (stored, loaded) {
+            (Dtype::F32, Dtype::F16) => Self::of::<f32, f16>(),
+            (Dtype::F32, Dtype::Bf16) => Self::of::<f32, bf16>(),
+            (Dtype::F16, Dtype::F32) => Self::of::<f16, f32>(),
+            (Dtype::F16, Dtype::Bf16) => Self::of::<f16, bf16>(),
+            (Dtype::Bf16, Dtype::F32) => Self::of::<bf16, f32>(),
+            (Dtype::Bf16, Dtype::F16) => Self::of::<bf16, f16>(),
+            _ => return None,
+        })
+    }
+
+    fn of<S: Float, L: Float>() -> Self {
+        Self { stored_size: size_of::<S>(), loaded_size: size_of::<L>(), convert: convert::<S, L> }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+use avx2::Lanes as Vector;
+#[cfg(not(target_arch = "x86_64"))]
+use std::marker::Sized as Vector;
+
+trait Float: bytemuck::Pod + Into<f32> + Vector {
+    fn nearest(value: f32) -> Self;
+}
+
+impl Float for f32 {
+    fn nearest(value: f32) -> Self {
+        value
+    }
+}
+
+impl Float for f16 {
+    fn nearest(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+impl Float for bf16 {
+    fn nearest(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+fn convert<S: Float, L: Float>(stored: &[u8], loaded: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    let (stored, loaded) = avx2::convert_most::<S, L>(stored, loaded);
+    let places = loaded.chunks_exact_mut(size_of::<L>());
+    for (element, place) in stored.chunks_exact(size_of::<S>()).zip(places) {
+        let value = L::nearest(bytemuck::pod_read_unaligned::<S>(element).into());
+        place.copy_from_slice(bytemuck::bytes_of(&value));
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+
+    use half::{bf16, f16};
+
+    const LANES: usize = 8;
+    const QUIET: i32 = 0x0040_0000;
+
+    /// A type of which eight values go into, and come out of, a register of f32.
+    pub(super) trait Lanes: Sized {
+        /// # Safety
+        /// The processor has AVX2 and F16C, and eight values may be read at `from`.
+        unsafe fn widen(from: *const u8) -> __m256;
+
+        /// # Safety
+        /// The processor has AVX2 and F16C, and eight values may be written at `to`.
+        unsafe fn narrow(values: __m256, to: *mut u8);
+    }
+
+    /// Converts whole registers if the processor can, and returns what is left of both slices.
+    pub(super) fn convert_most<'a, S: Lanes, L: Lanes>(
+        stored: &'a [u8],
+        loaded: &'a mut [u8],
+    ) -> (&'a [u8], &'a mut [u8]) {
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
+            // SAFETY: the processor has both.
+            return unsafe { convert_registers::<S, L>(stored, loaded) };
+        }
+        (stored, loaded)
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    fn convert_registers<'a, S: Lanes, L: Lanes>(
+        stored: &'a [u8],
+        loaded: &'a mut [u8],
+    ) -> (&'a [u8], &'a mut [u8]) {
+        let mut sources = stored.chunks_exact(LANES * size_of::<S>());
+        let mut places = loaded.chunks_exact_mut(LANES * size_of::<L>());
+        for (source, place) in sources.by_ref().zip(&mut places) {
+            // SAFETY: this function needs the same features, and each chunk holds eight values.
+            unsafe { L::narrow(S::widen(source.as_ptr()), place.as_mut_ptr()) };
+        }
+        (sources.remainder(), places.into_remainder())
+    }
+
+    impl Lanes for f32 {
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn widen(from: *const u8) -> __m256 {
+            // SAFETY: the caller's promise.
+            unsafe { _mm256_loadu_ps(from.cast()) }
+        }
+
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn narrow(values: __m256, to: *mut u8) {
+            // SAFETY: the caller's promise.
+            unsafe { _mm256_storeu_ps(to.cast(), values) }
+        }
+    }
+
+    impl Lanes for f16 {
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn widen(from: *const u8) -> __m256 {
+            // SAFETY: the caller's promise.
+            _mm256_cvtph_ps(unsafe { _mm_loadu_si128(from.cast()) })
+        }
+
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn narrow(values: __m256, to: *mut u8) {
+            let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values);
+            // SAFETY: the caller's promise.
+            unsafe { _mm_storeu_si128(to.cast(), halves) }
+        }
+    }
+
+    /// A bf16 is the upper half of an f32.
+    impl Lanes for bf16 {
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn widen(from: *const u8) -> __m256 {
+            // SAFETY: the caller's promise.
+            let halves = unsafe { _mm_loadu_si128(from.cast()) };
+            let bits = _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves));
+            let quiet = _mm256_and_si256(is_nan(bits), _mm256_set1_epi32(QUIET));
+            _mm256_castsi256_ps(_mm256_or_si256(bits, quiet))
+        }
+
+        #[inline]
+        #[target_feature(enable = "avx2,f16c")]
+        unsafe fn narrow(values: __m256, to: *mut u8) {
+            let bits = _mm256_castps_si256(values);
+            // Adding just under a half carries upward. A tie carries only if the upper half is odd.
+            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+            let rounded = _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF)));
+            let quiet = _mm256_or_si256(bits, _mm256_set1_epi32(QUIET));
+            let upper = _mm256_srli_epi32::<16>(_mm256_blendv_epi8(rounded, quiet, is_nan(bits)));
+            let halves = _mm_packus_epi32(
+                _mm256_castsi256_si128(upper),
+                _mm256_extracti128_si256::<1>(upper),
+            );
+            // SAFETY: the caller's promise.
+            unsafe { _mm_storeu_si128(to.cast(), halves) }
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,f16c")]
+    fn is_nan(bits: __m256i) -> __m256i {
+        let magnitude = _mm256_and_si256(bits, _mm256_set1_epi32(i32::MAX));
+        _mm256_cmpgt_epi32(magnitude, _mm256_set1_epi32(f32::INFINITY.to_bits() as i32))
+    }
+}

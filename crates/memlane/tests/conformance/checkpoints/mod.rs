@@ -1,0 +1,8 @@
+//! Loading slices of a checkpoint's tensors: into new buffers, and into memory that the caller has.
+
+mod conversions;
+mod fixture;
+mod slices;
+mod targets;
+#[cfg(unix)]
+mod versions;

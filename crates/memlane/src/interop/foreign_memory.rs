@@ -1,9 +1,11 @@
 //! Device memory that someone else allocated. It counts in no statistic and no limit.
 
 use std::ffi::c_void;
+use std::slice;
 
 use bytemuck::Pod;
 use memlane_core::Result;
+use smallvec::SmallVec;
 
 use super::invalid;
 use crate::backend::{Call, Place, Space};
@@ -44,7 +46,8 @@ pub unsafe fn wrap_memory<T: Pod>(
     owner: impl Send + Sync + 'static,
 ) -> Result<DeviceBuffer<T>> {
     // SAFETY: the caller's promise.
-    unsafe { wrap(on.as_ref(), handle, len, Backing::Owned(Box::new(owner))) }
+    let buffer = unsafe { wrap(on.as_ref(), handle, len, Backing::Owned(Box::new(owner))) }?;
+    stamp(on.as_ref(), slice::from_ref(&buffer)).map(|()| buffer)
 }
 
 /// Lets `work` use `len` elements of another library's device memory, without waiting for the
@@ -82,32 +85,78 @@ pub unsafe fn with_memory<T: Pod, R>(
     len: usize,
     work: impl FnOnce(ViewMut<'_, T>) -> R,
 ) -> Result<R> {
-    let stream = on.as_ref();
-    // SAFETY: the caller's promise, and the visit ends with the stream behind all our work.
-    let buffer = unsafe { wrap(stream, handle, len, Backing::Nothing) }?;
-    let mut visit = Visit { stream, buffer, ended: false };
-    let value = work(visit.buffer.view_mut(..));
+    // SAFETY: the caller's promise.
+    let mut visit = unsafe { Visit::begin(on.as_ref(), &[(handle, len)]) }?;
+    let value = work(visit.buffers[0].view_mut(..));
     visit.end().map(|()| value)
 }
 
+/// Like [`with_memory`] for any number of memories, each given as a handle and a size in bytes.
+///
+/// ```
+/// use memlane::prelude::*;
+///
+/// let ctx = Device::find("cpu")?.create_context()?;
+/// let (mut first, mut second) = ([1_u8, 2], [0_u8; 2]);
+/// let theirs = [(first.as_mut_ptr().cast(), 2), (second.as_mut_ptr().cast(), 2)];
+/// // SAFETY: the arrays are left alone until the stream has been synchronized.
+/// unsafe {
+///     memlane::interop::with_memories(&ctx, &theirs, |mut views| {
+///         let mut target = views.remove(1);
+///         ctx.stream().copy(&views[0], &mut target)
+///     })
+/// }??;
+/// ctx.stream().synchronize()?;
+/// assert_eq!(second, [1, 2]);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+///
+/// # Errors
+/// As for [`with_memory`].
+///
+/// # Safety
+/// As for [`with_memory`], for each memory. Those that overlap are only read.
+pub unsafe fn with_memories<R>(
+    on: &impl AsRef<Stream>,
+    memories: &[(*mut c_void, usize)],
+    work: impl FnOnce(Vec<ViewMut<'_, u8>>) -> R,
+) -> Result<R> {
+    // SAFETY: the caller's promise.
+    let mut visit = unsafe { Visit::begin(on.as_ref(), memories) }?;
+    let value = work(visit.buffers.iter_mut().map(|buffer| buffer.view_mut(..)).collect());
+    visit.end().map(|()| value)
+}
+
+/// Foreign memory in memlane's hands. It ends with the stream behind all our work on that memory.
 struct Visit<'a, T: Pod> {
     stream: &'a Stream,
-    buffer: DeviceBuffer<T>,
+    buffers: SmallVec<[DeviceBuffer<T>; 1]>,
     ended: bool,
 }
 
-impl<T: Pod> Visit<'_, T> {
+impl<'a, T: Pod> Visit<'a, T> {
+    /// # Safety
+    /// As for [`with_memory`], for each handle and length.
+    unsafe fn begin(stream: &'a Stream, memories: &[(*mut c_void, usize)]) -> Result<Self> {
+        // SAFETY: the caller's promise, and the buffers go no further than the visit.
+        let wrap = |&(handle, len)| unsafe { wrap(stream, handle, len, Backing::Nothing) };
+        let buffers: SmallVec<_> = memories.iter().map(wrap).collect::<Result<_>>()?;
+        stamp(stream, &buffers)?;
+        Ok(Self { stream, buffers, ended: false })
+    }
+
     /// Puts the stream, or failing that the host, behind other streams' work on the memory.
     fn end(&mut self) -> Result<()> {
         self.ended = true;
         self.stream.shared().gate.check_process()?;
-        let span = self.buffer.part.span();
-        let tracker = &span.allocation.tracker;
-        if tracker.is_clear(self.stream.timeline().id, true) {
+        let own = self.stream.timeline().id;
+        let mut spans = self.buffers.iter().map(|buffer| buffer.part.span());
+        if spans.clone().all(|span| span.allocation.tracker.is_clear(own, true)) {
             return Ok(());
         }
-        let joined = self.stream.run(&[span.write()], None, &mut |_| Ok(()));
-        joined.or_else(|_| tracker.wait(span.range(), true))
+        stamp(self.stream, &self.buffers).or_else(|_| {
+            spans.try_for_each(|span| span.allocation.tracker.wait(span.range(), true))
+        })
     }
 }
 
@@ -120,8 +169,14 @@ impl<T: Pod> Drop for Visit<'_, T> {
     }
 }
 
+/// Lists all that is on `stream` now as a write of `buffers`, and puts it behind their other uses.
+fn stamp<T: Pod>(stream: &Stream, buffers: &[DeviceBuffer<T>]) -> Result<()> {
+    let writes: SmallVec<[_; 1]> = buffers.iter().map(|it| it.part.span().write()).collect();
+    stream.run(&writes, None, &mut |_| Ok(()))
+}
+
 /// # Safety
-/// As for [`wrap_memory`], with `backing` for the owner.
+/// As for [`wrap_memory`], with `backing` for the owner. The buffer is [stamped](stamp) before use.
 unsafe fn wrap<T: Pod>(
     stream: &Stream,
     handle: *mut c_void,
@@ -135,10 +190,7 @@ unsafe fn wrap<T: Pod>(
         unsafe { check(stream, handle, bytes, align_of::<T>()) }?;
         place.handle = handle.expose_provenance();
     }
-    let part = Part::new(Allocation::new(stream, place, bytes, backing), len);
-    // Whatever is on the stream may be writing the memory.
-    stream.run(&[part.span().write()], None, &mut |_| Ok(()))?;
-    Ok(DeviceBuffer { part })
+    Ok(DeviceBuffer { part: Part::new(Allocation::new(stream, place, bytes, backing), len) })
 }
 
 /// # Safety

@@ -12,7 +12,7 @@
 //! | To | Use |
 //! |---|---|
 //! | put our work on their stream | [`borrow_stream`] |
-//! | use their memory | [`wrap_memory`], [`with_memory`] |
+//! | use their memory | [`wrap_memory`], [`with_memory`], [`with_memories`] |
 //! | let them use our memory | [`lend`], and [`lend_unordered`] during a stream capture |
 //! | exchange tensors with PyTorch, NumPy and others | [`DlpackTensor`] |
 //! | share a buffer with another process | [`ShareHandle`] |
@@ -27,7 +27,7 @@ mod streams;
 pub use crate::dtype::DlpackType;
 pub use contexts::{borrow_opencl_context, raw_context};
 pub use dlpack::{DlpackTensor, ReadOnlyBuffer};
-pub use foreign_memory::{with_memory, wrap_memory};
+pub use foreign_memory::{with_memories, with_memory, wrap_memory};
 pub use ipc::ShareHandle;
 pub use lending::{Loan, lend, lend_unordered};
 pub use streams::{borrow_stream, raw_stream};

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::{ptr, thread};
 
 use memlane::interop::{
-    Loan, borrow_opencl_context, borrow_stream, lend, raw_context, raw_stream, with_memory,
-    wrap_memory,
+    Loan, borrow_opencl_context, borrow_stream, lend, raw_context, raw_stream, with_memories,
+    with_memory, wrap_memory,
 };
 use memlane_core::{MemFlags, driver, opencl};
 
@@ -19,6 +19,7 @@ tests![
     only_cuda_has_a_null_stream.on(&[Cpu, OpenCl]),
     wrapped_memory_follows_its_stream_and_its_owner_goes_last,
     visited_memory_is_handed_back_in_order_even_on_a_panic,
+    each_of_several_visited_memories_is_handed_back_in_order,
     memory_that_cannot_be_wrapped_is_refused_by_name,
     another_librarys_opencl_context_can_be_borrowed.on(&[OpenCl]),
 ];
@@ -141,6 +142,22 @@ fn visited_memory_is_handed_back_in_order_even_on_a_panic(ctx: &Context) -> Outc
         ctx.stream().synchronize()?;
         assert_eq!(theirs.to_vec()?, [value; 10]);
     }
+    Ok(())
+}
+
+fn each_of_several_visited_memories_is_handed_back_in_order(ctx: &Context) -> Outcome {
+    let (kernels, other) = (Kernels::load(ctx)?, ctx.create_stream()?);
+    let ((first, from), (second, to)) = (their_memory(ctx, &[1; 4])?, their_memory(ctx, &[2; 4])?);
+    // SAFETY: both are left alone until the stream has been synchronized.
+    unsafe {
+        with_memories(ctx, &[(from, 16), (ptr::null_mut(), 0), (to, 16)], |mut views| {
+            let mut target = views.remove(2);
+            assert!(views[1].is_empty());
+            kernels.delay(&other).and_then(|()| other.copy(&views[0], &mut target))
+        })
+    }??;
+    ctx.stream().synchronize()?;
+    assert_eq!((first.to_vec()?, second.to_vec()?), (vec![1; 4], vec![1; 4]));
     Ok(())
 }
 

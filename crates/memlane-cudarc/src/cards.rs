@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES as USES_HOST_PAGE_TABLES;
 use cudarc::driver::{CudaContext, CudaStream};
 use memlane::{Context, Device, Error, ErrorKind, Result, Stream, interop};
 
@@ -35,6 +36,7 @@ struct Card {
     streams: Vec<Borrowed>,
     /// A stream of a `CudaContext` of our own that tracks no events.
     untracked: Arc<CudaStream>,
+    buffers_pageable_memory: bool,
 }
 
 struct Borrowed {
@@ -65,7 +67,9 @@ impl Card {
         // SAFETY: its only slices are those of `lend_unordered`, whose caller orders their uses.
         unsafe { ours.disable_event_tracking() };
         let untracked = ours.default_stream();
-        Ok(Self { ctx, users: Vec::new(), was_unused: false, streams: Vec::new(), untracked })
+        let buffers_pageable_memory = ours.attribute(USES_HOST_PAGE_TABLES) == Ok(0);
+        let (users, streams) = (Vec::new(), Vec::new());
+        Ok(Self { ctx, users, was_unused: false, streams, untracked, buffers_pageable_memory })
     }
 
     /// Whether it is unused now, and was at the last look.
@@ -149,8 +153,15 @@ pub(crate) fn untracked_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStre
     with_card(theirs, |card| Ok(Arc::clone(&card.untracked)))
 }
 
+/// Whether the driver copies pageable memory through a buffer of its own, and so has finished with it
+/// when its call returns. A card that shares the host's page tables may reach such memory later.
+pub(crate) fn buffers_pageable_memory(theirs: &Arc<CudaContext>) -> Result<bool> {
+    with_card(theirs, |card| Ok(card.buffers_pageable_memory))
+}
+
 /// The memlane context that this crate's calls use on the card of `theirs`, for its staging
-/// settings and its statistics. Settings last until the context is [released](release).
+/// settings and its statistics, which leave out the short transfers that the driver makes. Settings
+/// last until the context is [released](release).
 ///
 /// # Errors
 /// `Unsupported` unless `theirs` is the card's primary context.

@@ -1,12 +1,19 @@
 #![doc = include_str!("../README.md")]
 
+mod borrowable;
+mod borrowing;
+mod call;
 mod cards;
 mod error;
+mod files;
 mod lendable;
 mod lending;
 mod transfers;
 
+pub use borrowable::Borrowable;
+pub use borrowing::borrow;
 pub use cards::{borrow_stream, context, release};
+pub use files::{FileLoader, from_file, load_into};
 pub use lendable::Lendable;
 pub use lending::{lend, lend_unordered};
-pub use transfers::{download, from_file, from_slice, load_into, to_vec, upload};
+pub use transfers::{download, from_slice, to_vec, upload};

@@ -1,25 +1,36 @@
-//! memlane's transfers on memory that cudarc owns.
+//! Transfers between plain slices and memory that cudarc owns.
 //!
 //! Each runs between cudarc's own wait for the slice's events and its recording of them, just where
-//! cudarc would make its one call to the driver.
+//! cudarc would make its one call to the driver. A short transfer makes that same call, since
+//! staging it would cost more than it saves.
+//!
+//! The driver returns from a long copy of pageable memory only as the last bytes arrive. Programs
+//! rely on that: on the per-thread stream, or with tracking off, nothing else orders a reader on
+//! another thread. So a staged upload waits for its stream.
 
-use std::path::Path;
+use std::ptr;
 use std::sync::Arc;
-use std::{fs, ptr};
 
 use bytemuck::Pod;
 use cudarc::driver::{
-    CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, SyncOnDrop,
+    CudaSlice, CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, SyncOnDrop, result,
 };
-use memlane::{Error, ErrorKind, FileLoader, Result, Stream, View, ViewMut, interop};
+use memlane::{Error, ErrorKind, Memory, MemoryType, Result, Stream, ViewMut, interop};
 
-use crate::cards::stream_for;
+use crate::call::Call;
+use crate::cards::{buffers_pageable_memory, stream_for};
 use crate::error::from_cudarc;
 
-/// A file that reports no more than this is read to its end, since such sizes are often untrue.
-const MAX_UNTRUSTED: u64 = 64 << 10;
+/// Transfers of up to this many bytes are left to the driver.
+const MAX_DIRECT: usize = 256 << 10;
+/// The driver can buffer an upload of up to this many bytes without waiting for a busy stream. Those
+/// are left to it too, so that they hold the caller up no longer than they did.
+const MAX_BUFFERED: usize = 1 << 20;
 
 /// Copies a slice to the device. It returns once `source` has been read.
+///
+/// Another thread or stream sees the data no later than after `memcpy_htod`: a short upload is that
+/// call, and a long one has arrived when this returns.
 ///
 /// # Errors
 /// `LengthMismatch`, before anything moves. `InvalidArgument` if the target is of another context,
@@ -30,7 +41,7 @@ pub fn upload<T: Pod>(
     source: &[T],
     target: &mut impl DevicePtrMut<T>,
 ) -> Result<()> {
-    writing(stream, target, |ours, mut target| ours.upload(source, &mut target))
+    Call::begin(stream)?.upload(source, target)
 }
 
 /// Copies device memory into a slice, and returns once that is filled.
@@ -43,10 +54,23 @@ pub fn download<T: Pod>(
     source: &impl DevicePtr<T>,
     target: &mut [T],
 ) -> Result<()> {
-    reading(stream, source, |ours, source| ours.download(&source, target))
+    let call = Call::begin(stream)?;
+    call.check_context(source)?;
+    check_lengths(source.len(), target.len())?;
+    let (address, record) = source.device_ptr(stream);
+    call.check_events()?;
+    // SAFETY: the address is that of `source`, as long as `target`, and is only read.
+    unsafe {
+        if size_of_val(target) <= MAX_DIRECT {
+            call.download_directly(address, target)?;
+        } else {
+            call.visit(address, target.len(), |ours, source| ours.download(&source, target))?;
+        }
+    }
+    call.end(record)
 }
 
-/// Makes a `CudaSlice` that holds a copy of `data`. It returns once `data` has been read.
+/// Makes a `CudaSlice` that holds a copy of `data`. It returns as [`upload`] does.
 ///
 /// # Errors
 /// `OutOfMemory`, or as for [`upload`].
@@ -55,9 +79,10 @@ pub fn from_slice<T: Pod + DeviceRepr>(
     stream: &Arc<CudaStream>,
     data: &[T],
 ) -> Result<CudaSlice<T>> {
+    let call = Call::begin(stream)?;
     // SAFETY: the slice is returned only once every element has been written.
-    let mut slice = unsafe { allocate(stream, data.len()) }?;
-    upload(stream, data, &mut slice)?;
+    let mut slice = unsafe { call.allocate(data.len()) }?;
+    call.upload(data, &mut slice)?;
     Ok(slice)
 }
 
@@ -67,126 +92,105 @@ pub fn from_slice<T: Pod + DeviceRepr>(
 /// `OutOfMemory` if the host has no room, or as for [`upload`].
 #[doc(alias = "clone_dtoh")]
 pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> Result<Vec<T>> {
-    reading(stream, source, |ours, source| {
-        // The download runs on a stream that all callers share, so it must have nothing to wait for.
-        ours.synchronize()?;
-        source.to_vec()
-    })
-}
-
-/// Loads a whole file into a new `CudaSlice`. A regular file is never held whole on the host.
-///
-/// # Errors
-/// `Io`, with the path, if the file cannot be read or changes its size; `OutOfMemory`.
-pub fn from_file(stream: &Arc<CudaStream>, path: impl AsRef<Path>) -> Result<CudaSlice<u8>> {
-    let path = path.as_ref();
-    let cannot_read = |cause| Error::io(format!("cannot read {path:?}"), cause);
-    let about = fs::metadata(path).map_err(cannot_read)?;
-    if !about.is_file() || about.len() <= MAX_UNTRUSTED {
-        return from_slice(stream, &fs::read(path).map_err(cannot_read)?);
+    if source.num_bytes() <= MAX_DIRECT {
+        let mut vec = vec![T::zeroed(); source.len()];
+        return download(stream, source, &mut vec).map(|()| vec);
     }
-    // SAFETY: the slice is returned only once every byte has been written.
-    let mut slice = unsafe { allocate(stream, about.len().try_into().unwrap_or(usize::MAX)) }
-        .map_err(|error| error.context(format!("loading {path:?}")))?;
-    load_into(stream, path, 0, &mut slice)?;
-    if fs::metadata(path).is_ok_and(|now| now.len() != about.len()) {
-        let message = format!("{path:?} changed its size while it was read");
-        return Err(Error::new(ErrorKind::Io, message));
-    }
-    Ok(slice)
+    let call = Call::begin(stream)?;
+    call.check_context(source)?;
+    let (address, record) = source.device_ptr(stream);
+    call.check_events()?;
+    // SAFETY: the address and the length are those of `source`, which is only read.
+    let vec = unsafe {
+        call.visit(address, source.len(), |ours, source| {
+            // The download runs on a stream that all callers share, so it must have nothing to wait for.
+            ours.synchronize()?;
+            source.to_vec()
+        })
+    }?;
+    call.end(record).map(|()| vec)
 }
 
-/// Fills `target` with a file's bytes from `offset` on. It returns once they have been read.
-///
-/// # Errors
-/// As for [`FileLoader::load_into`] and [`upload`].
-pub fn load_into<T: Pod>(
-    stream: &Arc<CudaStream>,
-    path: impl AsRef<Path>,
-    offset: u64,
-    target: &mut impl DevicePtrMut<T>,
-) -> Result<()> {
-    writing(stream, target, |ours, mut target| {
-        FileLoader::new(ours).load_into(path, offset, &mut target)
-    })
-}
-
-/// # Safety
-/// No element is read before it is written.
-unsafe fn allocate<T: DeviceRepr>(stream: &Arc<CudaStream>, len: usize) -> Result<CudaSlice<T>> {
-    check_not_captured(stream)?;
-    // SAFETY: the caller's promise.
-    unsafe { stream.alloc(len) }.map_err(from_cudarc)
-}
-
-/// Asked before cudarc allocates, waits or records, each of which would enter the graph or break it.
-fn check_not_captured(stream: &CudaStream) -> Result<()> {
-    use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as NONE;
-    if stream.capture_status().map_err(from_cudarc)? == NONE {
+fn check_lengths(source: usize, target: usize) -> Result<()> {
+    if source == target {
         return Ok(());
     }
-    let message = "the stream is being captured, and a staged transfer cannot be replayed";
-    Err(Error::new(ErrorKind::InvalidArgument, message))
+    let message = format!("the source has {source} elements, but the target has {target}");
+    Err(Error::new(ErrorKind::LengthMismatch, message))
 }
 
-/// Our side of `stream`, if it can transfer `slice`.
-fn prepare<T>(stream: &Arc<CudaStream>, slice: &impl DeviceSlice<T>) -> Result<Stream> {
-    let (own, home) = (stream.context(), slice.stream().context());
-    if own.cu_ctx() != home.cu_ctx() {
-        let message = format!(
-            "the slice, on cuda:{}, and the stream, on cuda:{}, are in different contexts",
-            home.ordinal(),
-            own.ordinal(),
-        );
-        return Err(Error::new(ErrorKind::InvalidArgument, message));
+impl Call<'_> {
+    fn upload<T: Pod>(&self, source: &[T], target: &mut impl DevicePtrMut<T>) -> Result<()> {
+        self.check_context(target)?;
+        check_lengths(source.len(), target.len())?;
+        let (address, record) = target.device_ptr_mut(self.stream);
+        self.check_events()?;
+        let bytes = size_of_val(source);
+        // SAFETY: the address is that of `target`, as long as `source`, and was taken for writing.
+        unsafe {
+            if bytes <= MAX_DIRECT || (bytes <= MAX_BUFFERED && self.has_unfinished_work()) {
+                self.upload_directly(bytemuck::cast_slice(source), address)?;
+            } else {
+                self.visit(address, source.len(), |ours, mut target| {
+                    ours.upload(source, &mut target)?;
+                    ours.synchronize()
+                })?;
+            }
+        }
+        self.end(record)
     }
-    check_not_captured(stream)?;
-    stream_for(stream)
-}
 
-fn reading<T: Pod, R>(
-    stream: &Arc<CudaStream>,
-    source: &impl DevicePtr<T>,
-    work: impl FnOnce(&Stream, View<'_, T>) -> Result<R>,
-) -> Result<R> {
-    let ours = prepare(stream, source)?;
-    // SAFETY: the pointer is the slice's, and `work` can only read it.
-    unsafe {
-        visit(stream, &ours, source.device_ptr(stream), source.len(), |memory| {
-            work(&ours, memory.view(..))
-        })
+    /// # Safety
+    /// The stream may write as many bytes at `address` as `source` has.
+    unsafe fn upload_directly(&self, source: &[u8], address: u64) -> Result<()> {
+        let is_buffered = buffers_pageable_memory(self.stream.context())?;
+        if source.is_empty() {
+            return Ok(());
+        }
+        // The device would read pinned or managed memory only when the stream gets there.
+        let pageable = (source.memory_type() != MemoryType::Host).then(|| source.to_vec());
+        let source = pageable.as_deref().unwrap_or(source);
+        // SAFETY: the caller's promise. The driver has buffered `source` when it returns, or else
+        // the copy is waited for.
+        unsafe { result::memcpy_htod_async(address, source, self.stream.cu_stream()) }
+            .and_then(|()| if is_buffered { Ok(()) } else { self.stream.synchronize() })
+            .map_err(from_cudarc)
     }
-}
 
-fn writing<T: Pod, R>(
-    stream: &Arc<CudaStream>,
-    target: &mut impl DevicePtrMut<T>,
-    work: impl FnOnce(&Stream, ViewMut<'_, T>) -> Result<R>,
-) -> Result<R> {
-    let (ours, len) = (prepare(stream, target)?, target.len());
-    // SAFETY: the pointer is the slice's, and was taken for writing.
-    unsafe {
-        visit(stream, &ours, target.device_ptr_mut(stream), len, |memory| work(&ours, memory))
+    /// # Safety
+    /// The stream may read as many elements at `address` as `target` has.
+    unsafe fn download_directly<T: Pod>(&self, address: u64, target: &mut [T]) -> Result<()> {
+        let is_buffered = buffers_pageable_memory(self.stream.context())?;
+        if size_of_val(target) == 0 {
+            return Ok(());
+        }
+        let driver_waits = is_buffered && target.memory_type() == MemoryType::Host;
+        // SAFETY: the caller's promise, and either the driver or we wait for the copy.
+        unsafe { result::memcpy_dtoh_async(target, address, self.stream.cu_stream()) }
+            .and_then(|()| if driver_waits { Ok(()) } else { self.stream.synchronize() })
+            .map_err(from_cudarc)
     }
-}
 
-/// # Safety
-/// The address and its guard were taken on `stream`, of a slice of `len` elements, for the kind of
-/// access that `work` makes.
-unsafe fn visit<T: Pod, R>(
-    stream: &CudaStream,
-    ours: &Stream,
-    (address, record): (u64, SyncOnDrop<'_>),
-    len: usize,
-    work: impl FnOnce(ViewMut<'_, T>) -> Result<R>,
-) -> Result<R> {
-    // cudarc reports a failure to wait, or to record, only here.
-    let check = || stream.context().check_err().map_err(from_cudarc);
-    check()?;
-    let handle = ptr::with_exposed_provenance_mut(address as usize);
-    // SAFETY: cudarc has put the stream behind the slice's earlier uses, and `record` puts its later
-    // uses and its freeing behind the stream.
-    let value = unsafe { interop::with_memory(ours, handle, len, work) }??;
-    drop(record);
-    check().map(|()| value)
+    /// Lets `work` use a slice's memory on our side of the stream.
+    ///
+    /// # Safety
+    /// The address was taken on the stream, from a slice of `len` elements, for the kind of access
+    /// that `work` makes. Its guard is dropped after this call.
+    unsafe fn visit<T: Pod, R>(
+        &self,
+        address: u64,
+        len: usize,
+        work: impl FnOnce(&Stream, ViewMut<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        let ours = stream_for(self.stream)?;
+        let handle = ptr::with_exposed_provenance_mut(address as usize);
+        // SAFETY: cudarc has put the stream behind the slice's earlier uses, and the guard puts its
+        // later uses and its freeing behind the stream.
+        unsafe { interop::with_memory(&ours, handle, len, |memory| work(&ours, memory)) }?
+    }
+
+    fn end(&self, record: SyncOnDrop<'_>) -> Result<()> {
+        drop(record);
+        self.check_events()
+    }
 }

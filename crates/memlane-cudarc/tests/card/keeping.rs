@@ -22,18 +22,26 @@ fn card_is_held() -> Result<bool> {
 }
 
 fn calls_share_their_pinned_memory_and_release_frees_the_card() -> Result<()> {
+    // Too long to be left to the driver.
+    const LEN: usize = 300_000;
     let theirs = CudaContext::new(0)?;
+    let ours = memlane_cudarc::context(&theirs)?;
+    let mut pinned_when_warm = 0;
     for round in 0..20_u32 {
         let stream = if round % 2 == 0 { theirs.default_stream() } else { theirs.new_stream()? };
-        let slice = memlane_cudarc::from_slice(&stream, &[round; 1000])?;
-        assert_eq!(memlane_cudarc::to_vec(&stream, &slice)?, [round; 1000]);
+        let slice = memlane_cudarc::from_slice(&stream, &vec![round; LEN])?;
+        assert!(memlane_cudarc::to_vec(&stream, &slice)? == vec![round; LEN]);
+        if round == 3 {
+            pinned_when_warm = ours.stats().pinned_driver_allocations;
+        }
     }
-    let stats = memlane_cudarc::context(&theirs)?.stats();
-    assert_eq!(stats.bytes_moved(memlane::MemoryCopyKind::HostToDevice), 20 * 4000);
-    assert_eq!((stats.pinned_driver_allocations, stats.driver_allocations), (1, 0));
+    let stats = ours.stats();
+    assert_eq!(stats.bytes_moved(memlane::MemoryCopyKind::HostToDevice), 20 * 4 * LEN as u64);
+    assert!(stats.pinned_driver_allocations <= pinned_when_warm + 2, "{stats:?}");
+    assert_eq!(stats.driver_allocations, 0);
     assert_eq!(Arc::strong_count(&theirs), 1, "the adapter holds a cudarc object");
 
-    drop(theirs);
+    drop((theirs, ours));
     memlane_cudarc::release();
     assert!(!card_is_held()?);
     Ok(())

@@ -1,8 +1,10 @@
 //! The adapter on a real card. Without one its tests are ignored, unless `MEMLANE_TEST_REQUIRE`
 //! names `cuda`.
 
+mod borrowing;
 mod keeping;
 mod lending;
+mod threads;
 mod transfers;
 
 use std::process::ExitCode;
@@ -48,6 +50,12 @@ impl Card {
         ])
     }
 
+    /// Keeps `stream` busy for 20 ms.
+    fn delay(&self, stream: &Arc<CudaStream>) -> Result<()> {
+        let (source, mut target) = (stream.alloc_zeros(1)?, stream.alloc_zeros(1)?);
+        self.late_add(stream, &source.as_view(), &mut target.as_view_mut())
+    }
+
     /// Adds `source` to `target`, 20 ms after the kernel starts.
     fn late_add(
         &self,
@@ -87,7 +95,12 @@ fn main() -> ExitCode {
         .iter()
         .map(|&(name, test)| trial(format!("keeping::{name}"), Box::new(test)))
         .collect();
-    for (topic, tests) in [("lending", lending::TESTS), ("transfers", transfers::TESTS)] {
+    for (topic, tests) in [
+        ("borrowing", borrowing::TESTS),
+        ("lending", lending::TESTS),
+        ("threads", threads::TESTS),
+        ("transfers", transfers::TESTS),
+    ] {
         trials.extend(tests.iter().map(|&(name, test)| {
             trial(format!("{topic}::{name}"), Box::new(move || test(&Card::open()?)))
         }));

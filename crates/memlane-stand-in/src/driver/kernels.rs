@@ -43,7 +43,7 @@ fn parameter_sizes(name: &str) -> Option<&'static [usize]> {
         "fill" => &[8, 8, 8, 8, 1024],
         "copy_region" => &[8; 9],
         "copy_table" => &[8; 2],
-        "copy_span" => &[8; 3],
+        "copy_span" | "codec_measure" | "codec_pack" | "codec_unpack" => &[8; 3],
         "mix_in" => &[8, 8, 4, 4],
         "scale" => &[8, 4, 4],
         "locate" => &[8],
@@ -149,6 +149,9 @@ impl State {
                 }
             }
             ("copy_span", &[source, target, len]) => self.copy(agent, source, target, len)?,
+            ("codec_measure" | "codec_pack" | "codec_unpack", &[plain, len, packed]) => {
+                self.codec(agent, name, plain..plain + len, packed)?;
+            }
             ("mix_in", &[source, target, len, salt]) => {
                 let mix = |(new, old): (u32, u32)| {
                     old.wrapping_mul(3).wrapping_add(new).wrapping_add(salt as u32)

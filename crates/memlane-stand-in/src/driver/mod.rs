@@ -23,6 +23,7 @@ macro_rules! export {
 
 mod allocations;
 mod capture;
+mod codec;
 mod copies;
 mod devices;
 mod kernels;

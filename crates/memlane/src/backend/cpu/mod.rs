@@ -9,6 +9,7 @@ mod queue;
 #[cfg(feature = "unstable-testing")]
 mod scheduling;
 mod task;
+mod tile;
 mod virtual_memory;
 
 use std::sync::Arc;

@@ -14,7 +14,7 @@ tests![
     every_length_around_a_tile_comes_back,
     weights_and_zeros_pack_whatever_their_type.when(packs),
     what_does_not_pack_takes_just_its_size,
-    the_kernels_and_the_reference_read_each_others_output.on(&[Cuda]),
+    the_kernels_and_the_reference_read_each_others_output.on(&[Cuda]).needs_a_card(),
 ];
 
 /// A run of one sort of data. The sorts reach each kind of record, and each level of codes.

@@ -11,7 +11,7 @@ tests![
     layers_may_be_asked_for_in_any_order,
     only_what_does_not_fit_moves_in_a_pass,
     the_next_layer_arrives_while_the_present_one_computes.gated(),
-    large_layers_stream_through_a_ring.on(&[Cuda]).when(is_full_size),
+    large_layers_stream_through_a_ring.on(&[Cuda]).needs_a_card().when(is_full_size),
     a_budget_below_the_largest_layer_and_a_missing_layer_are_refused,
 ];
 

@@ -39,11 +39,11 @@ fn weights(bytes: usize, seed: u64) -> Vec<u8> {
     all
 }
 
-/// Weights where a device does the work. On the CPU backend, which is slow to code them in a debug
-/// build, only one tile in sixteen is, and the rest are zeros.
+/// Weights where a card does the work. The host is slow to code them in a debug build, so
+/// elsewhere only one tile in sixteen is, and the rest are zeros.
 fn large_weights(ctx: &Context, bytes: usize, seed: u64) -> Vec<u8> {
     let mut data = weights(bytes, seed);
-    if ctx.device().backend() == Cpu {
+    if ctx.device().backend() == Cpu || stand_in::is_installed() {
         for tiles in data.chunks_mut(16 * TILE).filter(|tiles| tiles.len() > TILE) {
             tiles[TILE..].fill(0);
         }

@@ -11,7 +11,7 @@ tests![
     a_copy_restores_into_other_contexts_and_backends,
     a_target_of_another_length_is_refused_untouched,
     chunks_are_judged_one_by_one.when(is_full_size),
-    many_chunks_pass_through_the_ring.on(&[Cuda]).when(is_full_size),
+    many_chunks_pass_through_the_ring.on(&[Cuda]).needs_a_card().when(is_full_size),
     parking_and_restoring_need_no_device_memory.when(is_full_size),
     parking_and_restoring_are_ordered_with_other_streams,
     a_restore_returns_while_its_stream_is_held_up.gated(),

@@ -28,6 +28,9 @@ use options::Options;
 
 /// Does what the process's arguments ask.
 pub fn run() -> ExitCode {
+    if let Some(code) = groups::first_load::run_if_asked() {
+        return code;
+    }
     let matches = Options::command().after_help(groups::help()).get_matches();
     let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match options.worker_from {

@@ -6,6 +6,7 @@ mod blocks;
 mod checkpoint;
 mod decode;
 mod file;
+pub(crate) mod first_load;
 mod graph;
 mod growth;
 mod kv_cache;
@@ -69,6 +70,8 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("layers", offload::layers, "2 GiB of layers through a quarter of that"),
     Group::new("adapter", adapter::run, "cudarc's own slices, through memlane-cudarc"),
     Group::new("checkpoint", checkpoint::cached, "2.2 GB, cached, beside Python's loaders")
+        .staged(),
+    Group::new("first_load", first_load::run, "a new process's load: experts, a rank, f16, GGUF")
         .staged(),
     Group::new("large", checkpoint::large, "a checkpoint of 22 GB, cached").staged().opt_in(),
     Group::new("uncached", checkpoint::uncached, "2.2 GB from the disk").staged().opt_in(),

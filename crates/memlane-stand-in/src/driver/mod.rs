@@ -143,9 +143,8 @@ impl State {
         self.objects.remove(&handle).map(drop).ok_or(INVALID_HANDLE)
     }
 
-    /// Counts a call, and returns the status of a fault that hits it.
-    fn count(&mut self, name: &'static str) -> Option<Status> {
-        *self.calls.entry(name).or_default() += 1;
+    /// The status of the fault, if it hits this call.
+    fn inject(&mut self, name: &str) -> Option<Status> {
         let fault = self.fault.as_mut().filter(|fault| name.starts_with(fault.prefix))?;
         if fault.skip > 0 {
             fault.skip -= 1;
@@ -161,7 +160,7 @@ impl State {
 /// When a function may be called.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
-    /// Even before `cuInit`. It is not counted, and no fault hits it.
+    /// Even before `cuInit`. No fault hits it.
     Always,
     /// During any capture.
     Safe,
@@ -186,7 +185,8 @@ impl Locked {
         let may_start = class == Class::Always && started_in == 0;
         require(may_start || started_in == process::id(), Status::CUDA_ERROR_NOT_INITIALIZED)?;
         let mut state = lock();
-        let injected = if class == Class::Always { None } else { state.count(name) };
+        *state.calls.entry(name).or_default() += 1;
+        let injected = if class == Class::Always { None } else { state.inject(name) };
         if let Some(status) = injected.filter(|_| class != Class::Wait) {
             return Err(status);
         }

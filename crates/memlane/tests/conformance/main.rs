@@ -24,6 +24,7 @@ mod arrays;
 mod blocks;
 mod callers;
 mod calls;
+mod captures;
 mod checkpoints;
 mod configured;
 mod copies;

@@ -66,15 +66,16 @@ impl BuiltIns {
         }
     }
 
+    pub(super) fn any_loaded(&self) -> bool {
+        self.loaded.iter().any(|file| file.get().is_some())
+    }
+
     /// # Safety
-    /// The backend's context is current, and no graph needs a built-in kernel any more.
+    /// The backend's context is current, and no launch or graph needs a built-in kernel any more.
     pub(super) unsafe fn unload(&mut self) {
         for (module, _) in self.loaded.iter_mut().filter_map(OnceCell::take) {
-            // Nothing has waited for work on another library's memory, on its stream.
-            if self.driver.context_synchronize().is_ok() {
-                // SAFETY: the caller's promise, and no kernel is queued. A failure leaks the module.
-                let _ = unsafe { self.driver.module_unload(module) };
-            }
+            // SAFETY: the caller's promise. A failure leaks the module.
+            let _ = unsafe { self.driver.module_unload(module) };
         }
     }
 }

@@ -57,14 +57,13 @@ impl Foreign for Cuda {
     }
 
     fn call_out(&self, code: &mut dyn FnMut()) -> Result<()> {
-        let _current = self.enter()?;
+        let _current = self.make_current()?;
         code();
         Ok(())
     }
 
     fn synchronize_thread_queues(&self) -> Result<()> {
-        let _current = self.enter()?;
-        self.driver.context_synchronize()
+        self.wait_for_card()
     }
 }
 

@@ -1,11 +1,12 @@
 //! The CUDA backend, on the driver API and the device's primary context.
 //!
 //! Other libraries share that context and the calling thread. So flags are set only on request, and
-//! every call leaves the thread's current context as it found it.
+//! every call leaves the thread's current context and capture mode as it found them.
 
 mod array;
 mod binary;
 mod built_in;
+mod capture;
 mod discovery;
 mod events;
 mod foreign;
@@ -22,8 +23,7 @@ mod virtual_memory;
 use std::ptr;
 
 use memlane_core::driver::{
-    CaptureMode, CaptureStatus, Context, CurrentContext, Device, DevicePtr, Driver, HostAllocFlags,
-    HostRegisterFlags,
+    CaptureStatus, Context, Device, DevicePtr, Driver, HostAllocFlags, HostRegisterFlags,
 };
 use memlane_core::{ContextFlags, Result};
 
@@ -32,6 +32,7 @@ use super::{
     Space, Waiting,
 };
 use built_in::BuiltIns;
+use capture::Relaxed;
 use discovery::Limits;
 pub(crate) use discovery::devices;
 use events::{Events, event};
@@ -42,6 +43,7 @@ use stream::{StreamSink, stream};
 /// Opens one of the [`devices`].
 pub(crate) fn open(index: usize, flags: Option<ContextFlags>) -> Result<Box<dyn Backend>> {
     let driver = discovery::start()?;
+    let _relaxed = Relaxed::new(driver);
     let device = driver.device(index as u32)?;
     let (capabilities, limits) = discovery::survey(driver, device)?;
     let peers = Peers::new(driver)?;
@@ -73,25 +75,6 @@ struct Cuda {
 }
 
 impl Cuda {
-    /// Makes the context current. Keep the guard in a local, so that it ends with the call.
-    #[inline]
-    fn enter(&self) -> Result<CurrentContext> {
-        // SAFETY: `self` holds the context, and locals drop in the reverse order of their making.
-        unsafe { self.driver.enter(self.context) }
-    }
-
-    /// Makes a call that waits or polls. While another library captures any stream, the driver
-    /// would refuse it without waiting, and break that capture too.
-    #[inline]
-    fn beside_captures<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
-        let _current = self.enter()?;
-        // The call is made whatever comes of this, since its caller may free memory next.
-        let before = self.driver.exchange_capture_mode(CaptureMode::Relaxed);
-        let outcome = call();
-        let _ = before.and_then(|mode| self.driver.exchange_capture_mode(mode));
-        outcome
-    }
-
     /// The block of page-locked memory that starts at `host`.
     fn pinned_block(&self, host: *mut u8) -> Result<Place> {
         let address = self.driver.host_device_address(host)?;
@@ -226,18 +209,19 @@ impl Backend for Cuda {
     }
 
     unsafe fn synchronize_queue(&self, queue: QueueId) -> Result<()> {
+        let _current = self.enter()?;
         // SAFETY: the stream is live.
-        self.beside_captures(|| unsafe { self.driver.stream_synchronize(stream(queue)) })
+        unsafe { self.driver.stream_synchronize(stream(queue)) }
     }
 
     unsafe fn is_captured(&self, queue: QueueId) -> Result<bool> {
-        let _current = self.enter()?;
+        let _current = self.make_current()?;
         // SAFETY: the stream is live.
         Ok(unsafe { self.driver.capture_status(stream(queue)) }? != CaptureStatus::None)
     }
 
     unsafe fn record(&self, queue: QueueId, waiting: Waiting) -> Result<EventId> {
-        let _current = self.enter()?;
+        let _current = self.make_current()?;
         // SAFETY: the stream is live.
         unsafe { self.events.record(stream(queue), waiting) }
     }
@@ -252,19 +236,21 @@ impl Backend for Cuda {
     }
 
     unsafe fn wait_for_event(&self, queue: QueueId, id: EventId) -> Result<()> {
-        let _current = self.enter()?;
+        let _current = self.make_current()?;
         // SAFETY: both handles are live.
         unsafe { self.driver.stream_wait_event(stream(queue), event(id)) }
     }
 
     unsafe fn is_complete(&self, id: EventId) -> Result<bool> {
+        let _current = self.enter()?;
         // SAFETY: the event is live.
-        self.beside_captures(|| unsafe { self.driver.event_is_done(event(id)) })
+        unsafe { self.driver.event_is_done(event(id)) }
     }
 
     unsafe fn synchronize_event(&self, id: EventId) -> Result<()> {
+        let _current = self.enter()?;
         // SAFETY: the event is live.
-        self.beside_captures(|| unsafe { self.driver.event_synchronize(event(id)) })
+        unsafe { self.driver.event_synchronize(event(id)) }
     }
 
     fn load_module(&self, code: Code<'_>) -> Result<ModuleId> {
@@ -287,10 +273,14 @@ impl Backend for Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        if let Ok(_current) = self.enter() {
+        let _relaxed = Relaxed::new(self.driver);
+        if let Ok(_current) = self.make_current() {
             self.events.clear();
-            // SAFETY: the context is current, and every graph has been destroyed.
-            unsafe { self.built_ins.unload() };
+            // Nothing has waited for work on another library's memory, on its stream.
+            if self.built_ins.any_loaded() && self.wait_for_card().is_ok() {
+                // SAFETY: the context is current, no kernel is queued, and no graph is left.
+                unsafe { self.built_ins.unload() };
+            }
         }
         // SAFETY: this is the reference that `open` took. Other libraries hold their own.
         let _ = unsafe { self.driver.primary_context_release(self.device) };

@@ -1,6 +1,6 @@
 //! Failures of every backend call, of the system, and of the user's own closures.
 
-mod scenarios;
+pub(crate) mod scenarios;
 
 use std::{fs, mem, panic};
 

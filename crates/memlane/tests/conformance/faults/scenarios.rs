@@ -7,16 +7,16 @@ use memlane::Result;
 
 use crate::harness::*;
 
-pub(super) struct Scenario {
-    pub(super) name: &'static str,
-    pub(super) run: fn(&Context) -> Result<()>,
+pub(crate) struct Scenario {
+    pub(crate) name: &'static str,
+    pub(crate) run: fn(&Context) -> Result<()>,
 }
 
 macro_rules! scenarios {
     ($($name:ident),* $(,)?) => { &[$(Scenario { name: stringify!($name), run: $name }),*] };
 }
 
-pub(super) const SCENARIOS: &[Scenario] = scenarios![
+pub(crate) const SCENARIOS: &[Scenario] = scenarios![
     streams_and_events,
     managed_and_mirrored_memory,
     host_memory,

@@ -23,8 +23,8 @@ impl Cuda {
     /// Starts `op` if it is a plain launch, and returns whether it did. If not, nothing has happened,
     /// and [`Self::lower`] does the work or reports what is wrong.
     ///
-    /// It makes no context current, since the driver takes the stream's. A driver that did not would
-    /// refuse the launch, because the function belongs to that same context.
+    /// On a stream that was created it makes no context current, since the driver takes the stream's.
+    /// A driver that did not would refuse the launch, because the function belongs to that same context.
     ///
     /// # Safety
     /// As for [`Backend::enqueue`](crate::backend::Backend::enqueue).
@@ -37,10 +37,14 @@ impl Cuda {
         let Op::Launch { function, geometry, arguments } = *op else {
             return false;
         };
-        // The lowest handles stand for streams of whichever context is current.
-        if queue.0 <= CU_STREAM_PER_THREAD.addr() || self.peers.has_distant() {
+        if self.peers.has_distant() {
             return false;
         }
+        // The lowest handles stand for streams of whichever context is current.
+        let is_default = queue.0 <= CU_STREAM_PER_THREAD.addr();
+        let Ok(_current) = is_default.then(|| self.make_current()).transpose() else {
+            return false;
+        };
         let address = |argument: &Argument<'_>| match *argument {
             Argument::Buffer(Extent { start, bytes: 1.. })
             | Argument::Slice(Extent { start, bytes: 1.. }, _) => Ok(start.address() as u64),

@@ -14,7 +14,7 @@
 //!   during a capture counts as barred.
 //! - **Another card's memory** is in reach by its kind: `cuCtxEnablePeerAccess` opens `cuMemAlloc`
 //!   memory, `cuMemSetAccess` opens a mapping, and nothing opens the driver's own pool.
-//!   `cuMemcpyPeerAsync` takes all three.
+//!   The peer copies take all three.
 //! - **Kernels** are not run. Those of `driver/kernels.rs` have a twin on the host, chosen by name,
 //!   and launching any other is `CUDA_ERROR_NOT_SUPPORTED`.
 //!

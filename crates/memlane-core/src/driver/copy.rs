@@ -3,7 +3,8 @@
 //! With pageable host memory a copy may block, or may not.
 
 use memlane_sys::driver::{
-    CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUmemcpyAttributes, CUmemcpySrcAccessOrder, CUmemorytype,
+    CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER, CUmemcpyAttributes, CUmemcpySrcAccessOrder,
+    CUmemorytype,
 };
 
 use super::{Array, Context, DevicePtr, Driver, Stream};
@@ -222,6 +223,34 @@ impl Driver {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call!(self, cuMemcpy3DAsync_v2(&describe_3d(target, source, extent), stream.0)) }
+    }
+
+    /// As [`copy_3d_async`](Self::copy_3d_async), between device memory or arrays of two contexts.
+    ///
+    /// # Safety
+    /// As for that, and both contexts are live.
+    #[doc(alias = "cuMemcpy3DPeerAsync")]
+    pub unsafe fn copy_3d_peer_async(
+        self,
+        (to, target): (Context, Endpoint),
+        (from, source): (Context, Endpoint),
+        extent: [usize; 3],
+        stream: Stream,
+    ) -> Result<()> {
+        let on_device = |mut end: Endpoint| {
+            if end.memory_type == CUmemorytype::CU_MEMORYTYPE_UNIFIED {
+                end.memory_type = CUmemorytype::CU_MEMORYTYPE_DEVICE;
+            }
+            end
+        };
+        let copy = describe_3d(on_device(target), on_device(source), extent);
+        // SAFETY: the two structures have the same fields, but that this one has the contexts where
+        // the other has reserved pointers.
+        let copy = unsafe { std::mem::transmute::<CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER>(copy) };
+        let copy =
+            CUDA_MEMCPY3D_PEER { srcContext: from.as_raw(), dstContext: to.as_raw(), ..copy };
+        // SAFETY: the caller's promise.
+        unsafe { call!(self, cuMemcpy3DPeerAsync(&copy, stream.0)) }
     }
 
     /// Enqueues many copies, which may run in any order among themselves.

@@ -143,6 +143,9 @@ fn strided_and_batched_copies_move_the_right_bytes(card: &Card) -> Result<()> {
         assert_eq!(card.read(to)?, [6, 7, 0, 1]);
         cuda.copy_peer_async((context, to), (context, from + 8), 16, stream)?;
         assert_eq!(card.read(to)?, [2, 3, 4, 5]);
+        let (target, source) = (Endpoint::linear(to, 4, 2), Endpoint::linear(from + 4, 8, 2));
+        cuda.copy_3d_peer_async((context, target), (context, source), [4, 2, 2], stream)?;
+        assert_eq!(card.read(to)?, [1, 3, 5, 7]);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use memlane_sys::driver::{
     CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUstreamCaptureMode as Mode,
 };
 
+use super::memory::Agent;
 use super::{INVALID_HANDLE, Object, Result, State, Status, Work, require};
 
 const GLOBAL: Mode = Mode::CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -102,7 +103,7 @@ export! {
     Barred cuGraphCreate(graph: &mut usize, _: u32) { *graph = state.create(Object::Graph(Vec::new()))? }
     Barred cuGraphDestroy(graph: usize) { state.destroy(graph)? }
     Barred cuGraphAddMemcpyNode(node: &mut usize, graph: usize, _: usize, _: usize, copy: &CUDA_MEMCPY3D, _: usize) {
-        *node = state.add_node(graph, |state, card| state.copy_3d(card, copy))?;
+        *node = state.add_node(graph, |state, card| state.copy_3d(Agent::Copy(card), copy))?;
     }
     Barred cuGraphAddMemsetNode(node: &mut usize, graph: usize, _: usize, _: usize, fill: &CUDA_MEMSET_NODE_PARAMS, _: usize) {
         let pattern = &fill.value.to_le_bytes()[..fill.elementSize as usize];

@@ -25,8 +25,16 @@ impl State {
         Ok(Work::Copy { agent, source, target, extent })
     }
 
+    /// A side of a peer copy is memory of the context that is named with it.
+    fn check_owner(&self, address: usize, context: usize) -> Result {
+        self.current()?;
+        let (_, region) = self.region(address).ok_or(INVALID_VALUE)?;
+        let on_a_card = !matches!(region.kind, Kind::Pinned { .. });
+        require(on_a_card && region.card == self.card_of(context)?, INVALID_VALUE)
+    }
+
     /// Neither side may be pageable.
-    pub(super) fn copy_3d(&self, card: usize, copy: &CUDA_MEMCPY3D) -> Result<Work> {
+    pub(super) fn copy_3d(&self, agent: Agent, copy: &CUDA_MEMCPY3D) -> Result<Work> {
         let side = |kind, address: u64, array: usize, [x, y, z]: [usize; 3], mut row, mut rows| {
             let mut start = address as usize;
             if kind == CUmemorytype::CU_MEMORYTYPE_ARRAY {
@@ -47,7 +55,7 @@ impl State {
         let from = [copy.srcXInBytes, copy.srcY, copy.srcZ];
         let to = [copy.dstXInBytes, copy.dstY, copy.dstZ];
         self.checked_copy(
-            Agent::Copy(card),
+            agent,
             side(srcMemoryType, srcDevice, srcArray.addr(), from, srcPitch, srcHeight)?,
             side(dstMemoryType, dstDevice, dstArray.addr(), to, dstPitch, dstHeight)?,
             [copy.WidthInBytes, copy.Height, copy.Depth],
@@ -124,19 +132,21 @@ export_copies!(cuMemcpyAsync, cuMemcpyHtoDAsync_v2, cuMemcpyDtoHAsync_v2, cuMemc
 export! {
     state;
     Safe cuMemcpyPeerAsync(target: usize, to: usize, source: usize, from: usize, len: usize, stream: usize) {
-        state.current()?;
-        for (address, context) in [(target, to), (source, from)] {
-            let (_, region) = state.region(address).ok_or(INVALID_VALUE)?;
-            let on_a_card = !matches!(region.kind, Kind::Pinned { .. });
-            require(on_a_card && region.card == state.card_of(context)?, INVALID_VALUE)?;
-        }
+        state.check_owner(target, to)?;
+        state.check_owner(source, from)?;
         state.submit(stream, |state, _| {
             state.checked_copy(Agent::PeerCopy, [source, 0, 0], [target, 0, 0], [len, 1, 1])
         })?;
     }
     Safe cuMemcpy3DAsync_v2(copy: &CUDA_MEMCPY3D, stream: usize) {
         state.current()?;
-        state.submit(stream, |state, card| state.copy_3d(card, copy))?;
+        state.submit(stream, |state, card| state.copy_3d(Agent::Copy(card), copy))?;
+    }
+    Safe cuMemcpy3DPeerAsync(copy: &CUDA_MEMCPY3D, stream: usize) {
+        // Its structure has the contexts where this one has reserved pointers.
+        state.check_owner(copy.srcDevice as usize | copy.srcArray.addr(), copy.reserved0.addr())?;
+        state.check_owner(copy.dstDevice as usize | copy.dstArray.addr(), copy.reserved1.addr())?;
+        state.submit(stream, |state, _| state.copy_3d(Agent::PeerCopy, copy))?;
     }
     Safe cuMemsetD8Async(start: usize, value: u8, count: usize, stream: usize) {
         state.memset_async(start, &[value], count, stream)?;

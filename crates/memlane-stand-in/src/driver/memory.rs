@@ -100,7 +100,7 @@ pub(super) enum Agent {
     Kernel(usize),
     /// A copy on a stream of this card.
     Copy(usize),
-    /// `cuMemcpyPeerAsync`.
+    /// One of the peer copies.
     PeerCopy,
 }
 

@@ -1710,6 +1710,130 @@ pub type CUDA_MEMCPY3D_v2 = CUDA_MEMCPY3D_st;
 pub type CUDA_MEMCPY3D = CUDA_MEMCPY3D_v2;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct CUDA_MEMCPY3D_PEER_st {
+    pub srcXInBytes: usize,
+    pub srcY: usize,
+    pub srcZ: usize,
+    pub srcLOD: usize,
+    pub srcMemoryType: CUmemorytype,
+    pub srcHost: *const ::core::ffi::c_void,
+    pub srcDevice: CUdeviceptr,
+    pub srcArray: CUarray,
+    pub srcContext: CUcontext,
+    pub srcPitch: usize,
+    pub srcHeight: usize,
+    pub dstXInBytes: usize,
+    pub dstY: usize,
+    pub dstZ: usize,
+    pub dstLOD: usize,
+    pub dstMemoryType: CUmemorytype,
+    pub dstHost: *mut ::core::ffi::c_void,
+    pub dstDevice: CUdeviceptr,
+    pub dstArray: CUarray,
+    pub dstContext: CUcontext,
+    pub dstPitch: usize,
+    pub dstHeight: usize,
+    pub WidthInBytes: usize,
+    pub Height: usize,
+    pub Depth: usize,
+}
+#[cfg(all(test, target_pointer_width = "64"))]
+const _: () = {
+    [
+        "Size of CUDA_MEMCPY3D_PEER_st",
+    ][::core::mem::size_of::<CUDA_MEMCPY3D_PEER_st>() - 200usize];
+    [
+        "Alignment of CUDA_MEMCPY3D_PEER_st",
+    ][::core::mem::align_of::<CUDA_MEMCPY3D_PEER_st>() - 8usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcXInBytes",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcXInBytes) - 0usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcY",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcY) - 8usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcZ",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcZ) - 16usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcLOD",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcLOD) - 24usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcMemoryType",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcMemoryType) - 32usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcHost",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcHost) - 40usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcDevice",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcDevice) - 48usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcArray",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcArray) - 56usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcContext",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcContext) - 64usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcPitch",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcPitch) - 72usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::srcHeight",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, srcHeight) - 80usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstXInBytes",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstXInBytes) - 88usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstY",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstY) - 96usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstZ",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstZ) - 104usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstLOD",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstLOD) - 112usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstMemoryType",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstMemoryType) - 120usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstHost",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstHost) - 128usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstDevice",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstDevice) - 136usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstArray",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstArray) - 144usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstContext",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstContext) - 152usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstPitch",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstPitch) - 160usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::dstHeight",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, dstHeight) - 168usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::WidthInBytes",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, WidthInBytes) - 176usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::Height",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, Height) - 184usize];
+    [
+        "Offset of field: CUDA_MEMCPY3D_PEER_st::Depth",
+    ][::core::mem::offset_of!(CUDA_MEMCPY3D_PEER_st, Depth) - 192usize];
+};
+impl Default for CUDA_MEMCPY3D_PEER_st {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type CUDA_MEMCPY3D_PEER_v1 = CUDA_MEMCPY3D_PEER_st;
+pub type CUDA_MEMCPY3D_PEER = CUDA_MEMCPY3D_PEER_v1;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct CUDA_ARRAY3D_DESCRIPTOR_st {
     pub Width: usize,
     pub Height: usize,
@@ -2842,6 +2966,7 @@ functions! {
     fn cuMemcpy2DAsync_v2(pCopy: *const CUDA_MEMCPY2D, hStream: CUstream) -> CUresult;
     fn cuMemcpy3D_v2(pCopy: *const CUDA_MEMCPY3D) -> CUresult;
     fn cuMemcpy3DAsync_v2(pCopy: *const CUDA_MEMCPY3D, hStream: CUstream) -> CUresult;
+    fn cuMemcpy3DPeerAsync(pCopy: *const CUDA_MEMCPY3D_PEER, hStream: CUstream) -> CUresult;
     fn cuMemcpyBatchAsync(
         dsts: *mut CUdeviceptr,
         srcs: *mut CUdeviceptr,

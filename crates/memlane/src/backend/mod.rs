@@ -207,9 +207,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Makes exactly these host bytes a [`Space::Pinned`] block, for every device of the domain.
     unsafe fn register(&self, host: usize, bytes: usize) -> Result<Place>;
     unsafe fn unregister(&self, block: Place) -> Result<()>;
-    /// Opens the direct path to another device of the domain, where the hardware has one.
-    fn connect(&self, _peer: &dyn Backend) -> Result<()> {
-        Ok(())
+    /// Prepares for copies with another device of the domain, and opens the direct path to it where
+    /// the hardware has one. Returns whether kernels may now touch what `peer` allocates or maps.
+    ///
+    /// A copy that names its memory has memory of a device, and not the host's, on the other side.
+    fn connect(&self, _peer: &dyn Backend) -> Result<bool> {
+        Ok(true)
     }
 
     /// Makes a queue that waits for no other.

@@ -25,6 +25,8 @@ pub(crate) struct Allocation {
     backing: Backing,
     /// Whether the bytes are only lent to us, so that no work on them may outlast its call.
     pub(crate) borrowed: bool,
+    /// Whether it is a growable buffer's range of addresses.
+    pub(super) growable: bool,
     pub(crate) limits: Limits,
     /// The host's copy, if this is the device's copy of managed memory.
     pub(super) mirror: Option<Box<Mirror>>,
@@ -58,6 +60,7 @@ impl Allocation {
             home: home.clone(),
             backing,
             borrowed: false,
+            growable: false,
             limits: Limits::default(),
             mirror: None,
         }
@@ -66,6 +69,12 @@ impl Allocation {
     /// Whether the host has a copy of its own.
     pub(crate) fn is_mirrored(&self) -> bool {
         self.mirror.is_some()
+    }
+
+    /// Whether a card that is connected to its own may run kernels on it. Of memory that memlane did
+    /// not map or allocate itself, that is not known.
+    pub(crate) fn is_open_to_peers(&self) -> bool {
+        self.is_pooled() || self.growable
     }
 
     pub(crate) fn empty(home: &Stream, space: Space) -> Self {

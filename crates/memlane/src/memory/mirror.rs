@@ -81,7 +81,9 @@ impl Mirror {
         if is_current() {
             return Ok(());
         }
-        let bytes = source.bytes;
+        // Another card may have no way to the device's copy.
+        let is_near = stream.shared().device == source.home.shared().device;
+        let (stream, bytes) = (if is_near { stream } else { source.home.or_own() }, source.bytes);
         let accesses = [(source, false), (target, true)].map(|(side, write)| Access {
             tracker: &side.tracker,
             range: 0..bytes,

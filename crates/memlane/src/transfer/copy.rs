@@ -3,23 +3,15 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use memlane_core::{Error, ErrorKind, Result};
+use memlane_core::Result;
 
 use super::check_lengths;
+use super::route::Route;
 use crate::staging::Grain;
 
-use crate::backend::{Call, Op};
+use crate::backend::Op;
 use crate::context::Stream;
 use crate::memory::{Source, Span, SpanMut, Target};
-
-/// Who can move bytes between two spans.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// The stream's queue.
-    Queue,
-    /// Only the host: both are pinned memory, and the backend has no `queued_host_ops`.
-    Host,
-}
 
 impl Stream {
     /// Copies between any two memory objects, and returns without waiting.
@@ -79,8 +71,9 @@ impl Stream {
         }
         let target = target.into_span();
         let op = Op::Copy { source: source.place(), target: target.place(), bytes: source.bytes };
-        // SAFETY: the op covers just the two spans. The target is ours alone, so they are apart.
-        unsafe { self.run_op(&[source.read(), target.write()], &op) }?;
+        // SAFETY: the op covers just the two spans, on which it is ordered. The target is ours alone,
+        // so they are apart.
+        self.run_copies(route, [source, target], &mut |queue| unsafe { queue.enqueue(&op) })?;
         self.shared().count_moved(source.is_on_host(), target.is_on_host(), source.bytes);
         Ok(())
     }
@@ -100,46 +93,5 @@ impl Stream {
             // SAFETY: the target is ours alone, and each chunk has its own part of it.
             self.upload_bytes(chunk, unsafe { SpanMut::assume_unique(target.part(range)) })
         })
-    }
-
-    #[inline]
-    fn is_in_domain_of(&self, span: Span<'_>) -> bool {
-        let (own, other) = (self.shared(), span.allocation.home.shared());
-        // An array has no address by which another card could reach it.
-        own.gate.capabilities.domain == other.gate.capabilities.domain
-            && (!span.is_array() || own.device == other.device)
-    }
-
-    /// Checks that this stream may copy between two spans with no staging, and prepares for it.
-    #[inline]
-    pub(crate) fn route(&self, source: Span<'_>, target: Span<'_>) -> Result<Route> {
-        let gate = &self.shared().gate;
-        gate.check()?;
-        for span in [source, target] {
-            if !self.shares_context_with(&span.allocation.home) {
-                self.connect(span)?;
-            }
-        }
-        if source.is_the_hosts() || target.is_the_hosts() {
-            source.check_host_access(false)?;
-            target.check_host_access(true)?;
-        }
-        let on_host =
-            source.is_on_host() && target.is_on_host() && !gate.capabilities.queued_host_ops;
-        Ok(if on_host { Route::Host } else { Route::Queue })
-    }
-
-    #[cold]
-    fn connect(&self, span: Span<'_>) -> Result<()> {
-        let (own, other) = (self.shared(), span.allocation.home.shared());
-        other.gate.check()?;
-        if !self.is_in_domain_of(span) {
-            let message = format!(
-                "a stream on {} cannot reach memory on {}; only `copy` passes between them",
-                own.device, other.device,
-            );
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        own.gate.call(Call::Query, |backend| backend.connect(other.gate.backend()))
     }
 }

@@ -10,6 +10,7 @@ mod future;
 mod growable;
 
 mod region;
+mod route;
 mod slices;
 
 pub use future::{Transfer, TransferError};

@@ -30,6 +30,7 @@ mod configured;
 mod copies;
 mod cuda_cards;
 mod cuda_driver;
+mod cuda_peers;
 mod devices;
 mod faults;
 #[cfg(unix)]

@@ -179,7 +179,7 @@ impl Backend for Cuda {
         unsafe { self.driver.host_unregister(ptr::with_exposed_provenance_mut(block.host)) }
     }
 
-    fn connect(&self, peer: &dyn Backend) -> Result<()> {
+    fn connect(&self, peer: &dyn Backend) -> Result<bool> {
         self.connect_to(
             peer.capabilities().index,
             Context::from_raw(peer.foreign().raw_context().cast()),
@@ -203,7 +203,8 @@ impl Backend for Cuda {
             return Ok(());
         }
         let _current = self.enter()?;
-        let mut sink = StreamSink { driver: self.driver, stream: stream(queue) };
+        let between = self.contexts_crossed_by(op)?;
+        let mut sink = StreamSink { driver: self.driver, stream: stream(queue), between };
         // SAFETY: the stream is live, the context is current, and the caller vouches for the op.
         unsafe { self.lower(op, &mut sink) }
     }

@@ -4,7 +4,9 @@ use std::ffi::c_void;
 use std::ptr;
 
 use memlane_core::Result;
-use memlane_core::driver::{DevicePtr, Driver, Endpoint, Function, LaunchConfig, Pattern, Stream};
+use memlane_core::driver::{
+    Context, DevicePtr, Driver, Endpoint, Function, LaunchConfig, Pattern, Stream,
+};
 
 use super::lower::Sink;
 use crate::backend::QueueId;
@@ -18,13 +20,26 @@ pub(crate) fn stream(id: QueueId) -> Stream {
 pub(super) struct StreamSink {
     pub(super) driver: Driver,
     pub(super) stream: Stream,
+    /// The live contexts of the source and the target, if copies pass between cards.
+    pub(super) between: Option<[Context; 2]>,
 }
 
 impl Sink for StreamSink {
+    fn crosses_cards(&self) -> bool {
+        self.between.is_some()
+    }
+
     #[inline]
     unsafe fn copy(&mut self, source: DevicePtr, target: DevicePtr, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.driver.copy_async(target, source, bytes, self.stream) }
+        unsafe {
+            match self.between {
+                None => self.driver.copy_async(target, source, bytes, self.stream),
+                Some([from, to]) => {
+                    self.driver.copy_peer_async((to, target), (from, source), bytes, self.stream)
+                }
+            }
+        }
     }
 
     unsafe fn copy_3d(
@@ -34,7 +49,17 @@ impl Sink for StreamSink {
         extent: [usize; 3],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.driver.copy_3d_async(target, source, extent, self.stream) }
+        unsafe {
+            match self.between {
+                None => self.driver.copy_3d_async(target, source, extent, self.stream),
+                Some([from, to]) => self.driver.copy_3d_peer_async(
+                    (to, target),
+                    (from, source),
+                    extent,
+                    self.stream,
+                ),
+            }
+        }
     }
 
     #[inline]

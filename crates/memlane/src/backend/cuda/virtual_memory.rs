@@ -68,10 +68,12 @@ impl Cuda {
             if peer != self.device
                 && driver.can_access_peer(peer, self.device)?
                 && let Err(error) = allow(peer)
-                // The hardware allows only so many peers, and the others get no direct path at all.
-                && matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost)
             {
-                return Err(error);
+                if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) {
+                    return Err(error);
+                }
+                // The hardware allows only so many peers.
+                super::peers::note_closed_mapping();
             }
         }
         Ok(())

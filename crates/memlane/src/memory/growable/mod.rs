@@ -78,7 +78,9 @@ impl<T: Pod> GrowableBuffer<T> {
         let (start, extent) = (mapping.start(), mapping.extent());
         let mapping = Arc::new(Mutex::new(mapping));
         let owner = Backing::Owned(Box::new(Arc::clone(&mapping)));
-        let part = Part::new(Allocation::new(stream, start, extent, owner), 0);
+        let mut allocation = Allocation::new(stream, start, extent, owner);
+        allocation.growable = true;
+        let part = Part::new(allocation, 0);
         Ok(Self { part, max_len, capacity: 0, mapping })
     }
 

@@ -14,7 +14,7 @@ use std::ptr;
 use bytemuck::Pod;
 use memlane_core::Result;
 
-use super::copy::Route;
+use super::route::Route;
 use crate::backend::{Op, TableEntry};
 use crate::context::Stream;
 use crate::memory::{Source, Span, Target};
@@ -151,6 +151,7 @@ impl Stream {
         }
         let has_tables = shared.gate.capabilities.copy_tables
             && runs(table).take(FEW + 1).count() * pairs.len() > FEW
+            && routes.iter().all(|route| route.suits_kernels())
             && pairs.iter().all(|&(source, target)| !source.is_array() && !target.is_array());
         let min_long = if has_tables { MIN_FOR_ENGINES.div_ceil(block) } else { 1 };
         let maybe_long = if longest < min_long { &[] } else { table };
@@ -195,8 +196,8 @@ impl Stream {
             });
             return Ok(());
         }
-        self.run(&[source.read(), target.write()], None, &mut |queue| {
-            // SAFETY: the caller's promise, and `run` orders the ops and keeps their memory alive.
+        self.run_copies(route, [source, target], &mut |queue| {
+            // SAFETY: the caller's promise, and `run_copies` orders the ops and keeps their memory alive.
             copies.try_for_each(|(at, onto, bytes)| unsafe {
                 queue.enqueue(&Op::Copy {
                     source: source.place().at(at),

@@ -10,7 +10,7 @@ use std::ptr;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::copy::Route;
+use super::route::Route;
 use crate::backend::host_copy::copy_strided;
 use crate::backend::{ALIGNMENT, Op, Pitched, Place, Queue};
 use crate::context::Stream;
@@ -40,7 +40,7 @@ impl Stream {
         let source = source.span().part(shape.source.range.clone());
         let target = target.span().part(shape.target.range.clone());
         // SAFETY: the region was checked to lie in both spans, and the target is borrowed mutably.
-        // `host_ptr` waits for conflicting work, and `run` orders the ops.
+        // `host_ptr` waits for conflicting work, and `run_copies` orders the ops.
         unsafe {
             if route == Route::Host {
                 copy_box(
@@ -49,7 +49,7 @@ impl Stream {
                     shape.extent,
                 );
             } else {
-                self.run(&[source.read(), target.write()], None, &mut |queue| {
+                self.run_copies(route, [source, target], &mut |queue| {
                     enqueue_box(
                         queue,
                         (source.place(), &shape.source),

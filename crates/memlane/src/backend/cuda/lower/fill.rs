@@ -22,7 +22,7 @@ impl Cuda {
             // SAFETY: the caller's promise; the memset covers exactly the op's range.
             return unsafe { sink.memset(target.address() as u64, value, count) };
         }
-        let start = self.peers.kernel_address(target)?;
+        let start = target.address() as u64;
         let unit = common_unit(&[target.address(), pattern.len()]);
         let function = self.built_ins.get(BuiltIn::Fill(unit))?;
         let (pitch, rows) = (pattern.len() / unit, bytes / pattern.len());

@@ -37,9 +37,6 @@ impl Cuda {
         let Op::Launch { function, geometry, arguments } = *op else {
             return false;
         };
-        if self.peers.has_distant() {
-            return false;
-        }
         // The lowest handles stand for streams of whichever context is current.
         let is_default = queue.0 <= CU_STREAM_PER_THREAD.addr();
         let Ok(_current) = is_default.then(|| self.make_current()).transpose() else {
@@ -67,7 +64,7 @@ impl Cuda {
     ) -> Result<()> {
         let address = |argument: &Argument<'_>| match *argument {
             Argument::Buffer(Extent { start, bytes: 1.. })
-            | Argument::Slice(Extent { start, bytes: 1.. }, _) => self.peers.kernel_address(start),
+            | Argument::Slice(Extent { start, bytes: 1.. }, _) => Ok(start.address() as u64),
             // Its elements have no size.
             Argument::Slice(..) => Ok(ALIGNMENT as u64),
             // SAFETY: the caller keeps the array alive.

@@ -32,6 +32,10 @@ const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 /// Each method needs the context to be current, and the work to keep the
 /// [backend contract](crate::backend) whenever it runs.
 pub(super) trait Sink {
+    /// Whether the work names another card's memory, so that no kernel may do it.
+    fn crosses_cards(&self) -> bool {
+        false
+    }
     unsafe fn copy(&mut self, source: DevicePtr, target: DevicePtr, bytes: usize) -> Result<()>;
     unsafe fn copy_3d(
         &mut self,

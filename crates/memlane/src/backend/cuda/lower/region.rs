@@ -39,8 +39,7 @@ impl Cuda {
                 0 => (source.row | target.row) % DEVICE_PITCH == 0,
                 count => count == 1,
             };
-        let in_reach =
-            [source, target].iter().all(|side| self.peers.kernel_address(side.start).is_ok());
+        let in_reach = !sink.crosses_cards();
         if (engines_are_faster || !in_reach) && source.row.max(target.row) <= self.limits.max_pitch
         {
             let end = |side: Pitched| {
@@ -50,7 +49,11 @@ impl Cuda {
             // SAFETY: the caller's promise; the two ends describe the same region.
             match unsafe { sink.copy_3d(end(source), end(target), extent) } {
                 // The driver refuses before it starts anything.
-                Err(error) if error.kind() == ErrorKind::InvalidArgument => {}
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::InvalidArgument | ErrorKind::Unsupported
+                    ) => {}
                 outcome => return outcome,
             }
         }

@@ -3,8 +3,8 @@
 use memlane_core::Result;
 
 use super::{Cuda, Sink, THREADS, parameter, shape};
+use crate::backend::Place;
 use crate::backend::cuda::built_in::BuiltIn;
-use crate::backend::{Place, TableEntry};
 
 const WARPS: usize = THREADS / 32;
 /// The share of a span that a warp takes at a time; `PIECE` in the kernel.
@@ -18,18 +18,6 @@ impl Cuda {
         over_pcie: bool,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        if self.peers.has_distant() {
-            // SAFETY: the table is aligned pinned memory, and the host has filled in every entry.
-            let entries =
-                unsafe { std::slice::from_raw_parts(table.host_ptr().cast::<TableEntry>(), count) };
-            let mut addresses = entries.iter().flat_map(|entry| [entry.source, entry.target]);
-            if addresses.any(|address| self.peers.distant_owner(address).is_some()) {
-                // SAFETY: the caller's promise. The driver's copies find their own way between devices.
-                return entries.iter().try_for_each(|entry| unsafe {
-                    sink.copy(entry.source, entry.target, entry.bytes as usize)
-                });
-            }
-        }
         let function = self.built_ins.get(BuiltIn::CopyTable)?;
         // Until each multiprocessor has a block, more blocks are better than fuller ones.
         let blocks = count.div_ceil(WARPS).max(count.min(self.limits.multiprocessors));

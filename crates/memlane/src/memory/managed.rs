@@ -1,25 +1,17 @@
 //! Managed memory, which both host and device use.
-//!
-//! The driver accepts more managed memory than the device holds, and can then hang. So managed bytes are
-//! counted over the whole process, in [`PROMISED`], and a request fails if it could pass what is free.
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use memlane_core::{Error, ErrorKind, MemoryType, Result};
+use memlane_core::{ErrorKind, MemoryType, Result};
 
 use super::linear::{continuous, source, target};
 use super::mirror::Mirror;
+use super::promise::Promise;
 use super::{Allocation, Backing, PageLockedMemory, Part, or_panic};
 use crate::backend::{Call, Gate, Origin, OwnedBlock, Space};
-use crate::context::Device;
 use crate::context::Stream;
-use crate::diagnostics::Bytes;
 use crate::pool::address_map::{Layer, Listing};
-use crate::sync::PerProcess;
-
-/// The managed bytes on each device.
-static PROMISED: PerProcess<Vec<(Device, usize)>> = PerProcess::new(Vec::new());
 
 /// Managed memory: kernels use it as device memory, and the host as a slice.
 ///
@@ -61,7 +53,7 @@ impl<T: Pod> DeviceMemory<T> {
     ///
     /// # Errors
     /// `SizeOverflow`, or `OutOfMemory`, which includes the case that the process's managed memory
-    /// would be more than the device has free.
+    /// would be more than the device has room for.
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
         let stream = on.as_ref();
         let gate = &stream.shared().gate;
@@ -108,7 +100,7 @@ fn managed(stream: &Stream, bytes: usize) -> Result<Allocation> {
             Listing::new(Layer::Block, place.host..place.host + bytes, MemoryType::Device);
         // SAFETY: the block is new, and an allocation drops its owner once its work has finished.
         let block = unsafe { OwnedBlock::new(&shared.gate, place, bytes, Origin::Allocated, None) };
-        Ok((place, (listing, block, promise)))
+        Ok((place, (listing, promise, block)))
     });
     let ((place, owner), reservation) = made.map_err(|error| match refusal {
         Some(refusal) if refusal.kind() == ErrorKind::OutOfMemory => {
@@ -117,46 +109,4 @@ fn managed(stream: &Stream, bytes: usize) -> Result<Allocation> {
         _ => error,
     })?;
     Ok(Allocation::new(stream, place, bytes, Backing::Owned(Box::new((owner, reservation)))))
-}
-
-/// Managed bytes that are counted in [`PROMISED`].
-struct Promise {
-    device: Device,
-    bytes: usize,
-}
-
-impl Promise {
-    fn new(stream: &Stream, bytes: usize) -> Result<Self> {
-        let shared = stream.shared();
-        let told = shared.gate.call(Call::Query, |backend| backend.free_memory())?;
-        let free = told.unwrap_or(shared.gate.capabilities.total_memory);
-        let mut table = PROMISED.lock();
-        let index =
-            table.iter().position(|(device, _)| *device == shared.device).unwrap_or_else(|| {
-                table.push((shared.device.clone(), 0));
-                table.len() - 1
-            });
-        let promised = &mut table[index].1;
-        if bytes > free.saturating_sub(*promised) {
-            let message = format!(
-                "managed memory would oversubscribe {}, which has {} free and {} promised",
-                shared.device,
-                Bytes(free),
-                Bytes(*promised),
-            );
-            return Err(Error::new(ErrorKind::OutOfMemory, message));
-        }
-        *promised += bytes;
-        Ok(Self { device: shared.device.clone(), bytes })
-    }
-}
-
-impl Drop for Promise {
-    fn drop(&mut self) {
-        if let Some((_, promised)) =
-            PROMISED.lock().iter_mut().find(|(device, _)| *device == self.device)
-        {
-            *promised -= self.bytes;
-        }
-    }
 }

@@ -16,6 +16,7 @@ mod linear;
 mod managed;
 mod mirror;
 mod page_locked;
+mod promise;
 mod registered;
 
 mod span;

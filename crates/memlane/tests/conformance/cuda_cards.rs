@@ -5,6 +5,8 @@ use crate::harness::*;
 tests![
     the_built_in_kernels_load_on_the_oldest_card.on_stand_in(&[("STAND_IN_CAPABILITY", "50")]),
     a_full_card_is_out_of_memory_and_no_worse.on_stand_in(&[("STAND_IN_MEMORY", "64")]),
+    managed_pages_on_the_card_are_counted_once.on_stand_in(&[("STAND_IN_MEMORY", "256")]),
+    managed_pages_on_the_host_keep_their_room.on_stand_in(&[("STAND_IN_MEMORY", "256")]),
 ];
 
 fn the_built_in_kernels_load_on_the_oldest_card(ctx: &Context) -> Outcome {
@@ -31,5 +33,37 @@ fn a_full_card_is_out_of_memory_and_no_worse(ctx: &Context) -> Outcome {
     assert_eq!(DeviceBuffer::<u8>::try_zeros(ctx, 40 * MIB)?.view(..2).to_vec()?, [0, 0]);
     ctx.trim()?;
     assert_eq!(stand_in::held().device_bytes, 0);
+    Ok(())
+}
+
+fn managed(ctx: &Context, mebibytes: usize) -> memlane::Result<DeviceMemory<u8>> {
+    DeviceMemory::try_zeros(ctx, mebibytes * MIB)
+}
+
+fn managed_pages_on_the_card_are_counted_once(ctx: &Context) -> Outcome {
+    let (_held, other) = (managed(ctx, 100)?, ctx.device().create_context()?);
+    for asker in [ctx, &other] {
+        assert_refused(managed(asker, 157), ErrorKind::OutOfMemory, &["oversubscribe"]);
+        let _more = (managed(asker, 75)?, managed(asker, 75)?);
+        assert_refused(managed(asker, 7), ErrorKind::OutOfMemory, &["oversubscribe"]);
+    }
+    let _theirs = DeviceBuffer::<u8>::try_zeros(&ctx.device().create_context()?, 100 * MIB)?;
+    assert_refused(managed(ctx, 60), ErrorKind::OutOfMemory, &["oversubscribe"]);
+    managed(ctx, 40)?;
+    Ok(())
+}
+
+fn managed_pages_on_the_host_keep_their_room(ctx: &Context) -> Outcome {
+    let other = ctx.device().create_context()?;
+    let _theirs = DeviceBuffer::<u8>::try_zeros(&other, 40 * MIB)?;
+    let held = managed(ctx, 100)?;
+    held.prefetch(ctx, .., Location::Host)?;
+    for asker in [ctx, &other] {
+        assert_refused(managed(asker, 120), ErrorKind::OutOfMemory, &["oversubscribe"]);
+    }
+    let ours = DeviceBuffer::<u8>::try_zeros(ctx, 60 * MIB)?;
+    assert_refused(managed(ctx, 60), ErrorKind::OutOfMemory, &["oversubscribe"]);
+    drop(ours);
+    managed(ctx, 100)?;
     Ok(())
 }

@@ -8,6 +8,9 @@ use memlane_sys::{LoadError, MissingSymbol};
 
 use crate::{Error, ErrorKind, Result, cuda_status};
 
+/// The lowest compute capability that NVRTC 13 compiles for.
+const OLDEST_CARD_OF_13: (u32, u32) = (7, 5);
+
 /// Calls NVRTC's function of this name, and checks its status.
 macro_rules! call {
     ($compiler:expr, $name:ident($($argument:expr),* $(,)?)) => {
@@ -58,6 +61,16 @@ impl Compiler {
             .map_err(|error| absent(error, major))
     }
 
+    /// As [`for_driver`](Self::for_driver), but 12 for a card that 13 cannot compile for.
+    pub fn for_card(driver_major: u32, capability: (u32, u32)) -> Result<Self> {
+        if capability >= OLDEST_CARD_OF_13 {
+            return Self::for_driver(driver_major);
+        }
+        // With 13 alone, it is `architecture_option` that says why that will not do.
+        Self::for_driver(driver_major.min(12))
+            .or_else(|error| Self::for_driver(driver_major).or(Err(error)))
+    }
+
     /// Uses an NVRTC that is loaded already.
     pub fn from_table(table: &'static sys::Nvrtc) -> Self {
         Self { table }
@@ -91,9 +104,12 @@ impl Compiler {
             Some(older) => Ok(format!("--gpu-architecture=compute_{older}")),
             None => {
                 let (version, _) = self.version()?;
-                let message = format!(
+                let mut message = format!(
                     "NVRTC {version} is too new for a card of compute capability {major}.{minor}"
                 );
+                if version > 12 {
+                    message = format!("{message}; {}", advice(12));
+                }
                 Err(Error::new(ErrorKind::Unsupported, message))
             }
         }
@@ -200,8 +216,12 @@ fn absent(error: LoadError, major: u32) -> Error {
     if !matches!(error, LoadError::NotFound { .. }) {
         return error.into();
     }
+    let message = format!("{error}; to compile CUDA C, {}", advice(major));
+    Error::new(ErrorKind::DriverMissing, message)
+}
+
+/// How to get the NVRTC of a major version.
+fn advice(major: u32) -> String {
     let wheel = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
-    let advice =
-        format!("run `pip install {wheel}`, or install a CUDA {major} toolkit and set CUDA_HOME");
-    Error::new(ErrorKind::DriverMissing, format!("{error}; to compile CUDA C, {advice}"))
+    format!("run `pip install {wheel}`, or install a CUDA {major} toolkit and set CUDA_HOME")
 }

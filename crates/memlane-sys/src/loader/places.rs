@@ -34,13 +34,22 @@ pub(super) fn toolkit_folders(wheel: &str) -> impl Iterator<Item = PathBuf> {
         .filter(|folder| folder.is_dir())
 }
 
-/// Where the first Python on `PATH` imports from. Only it knows: think of virtual environments,
-/// version managers and user installs.
+/// The commands that start Python, best first. On Windows an environment has only `python`, and
+/// `py` finds an installation that is not on `PATH`.
+const PYTHONS: &[&str] =
+    if cfg!(windows) { &["python", "python3", "py"] } else { &["python3", "python"] };
+
+/// Where the first Python on `PATH` that runs imports from. Only it knows: think of virtual
+/// environments, version managers and user installs.
 fn python_path() -> Vec<PathBuf> {
-    let output = ["python3", "python"].into_iter().find_map(|python| {
+    let output = PYTHONS.iter().find_map(|python| {
         let mut command = Command::new(python);
         command.args(["-c", "import sys; print(*sys.path, sep='\\n')"]);
-        command.stdin(Stdio::null()).output().ok()
+        // On Windows it would print in the system's code page.
+        command.env("PYTHONIOENCODING", "utf-8");
+        // The Microsoft Store and version managers leave commands that only say how to get one.
+        let output = command.stdin(Stdio::null()).output().ok()?;
+        output.status.success().then_some(output)
     });
     let listing = output.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&listing)

@@ -170,3 +170,19 @@ fn nvrtc_is_found_in_the_wheels_of_the_active_python() {
         },
     );
 }
+
+#[test]
+fn a_python_that_only_says_how_to_get_one_is_passed_over() {
+    in_new_process(
+        |folder, _| {
+            install_nvrtc(&folder.join("sité/nvidia/cu13/lib"), 13);
+            let stub = "echo 'Python was not found' >&2; exit 49".to_owned();
+            let real = format!("printf '%s\\r\\n' '{}/sité'", folder.display());
+            for (name, script) in [("python3", stub), ("python", real)] {
+                fs::write(folder.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
+                fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+            }
+        },
+        |folder| expect_working_nvrtc(13, &folder.join("sité")),
+    );
+}

@@ -38,15 +38,15 @@ impl Cuda {
 
     /// Compiles for this card, unless the options name an architecture.
     fn compile(&self, text: &str, options: &[&str]) -> Result<Compiled> {
-        let compiler = Compiler::for_driver(self.driver.version()?.0)?;
+        let capability = self.driver.compute_capability(self.device)?;
+        let compiler = Compiler::for_card(self.driver.version()?.0, capability)?;
         let mut options = options.to_vec();
         let architecture;
         if !options
             .iter()
             .any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture"))
         {
-            architecture =
-                compiler.architecture_option(self.driver.compute_capability(self.device)?)?;
+            architecture = compiler.architecture_option(capability)?;
             options.push(&architecture);
         }
         compiler.compile(text, "kernel.cu", &options)

@@ -206,8 +206,15 @@ class Torch(Exchange):
             self.assertEqual(result.tolist(), [value * 2])
 
     def test_a_host_tensor_is_refused_by_name(self) -> None:
-        self.peer.on_card = False
         self.assertRaisesRegex(MemlaneError, "the host.*cuda:0", self.peer.take, self.other.ones(2))
+
+    def test_a_pinned_tensor_is_imported_in_place(self) -> None:
+        tensor = self.other.ones(2).pin_memory()
+        buffer = self.peer.take(tensor)
+        self.assertEqual(buffer.read(), floats(1, 1))
+        buffer.fill(3)
+        buffer.free()
+        self.assertEqual(tensor.tolist(), [3, 3])
 
 
 class TorchOnAnotherStream(Torch):

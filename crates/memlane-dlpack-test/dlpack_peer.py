@@ -83,7 +83,9 @@ class Peer:
 
     def take(self, tensor: Any) -> Buffer:
         """Imports anything that has `__dlpack__`."""
-        stream = self.call("stream", self.context) if self.on_card else None
+        # A tensor in host memory, pinned or not, takes no stream.
+        takes_stream = self.on_card and tensor.__dlpack_device__()[0] == CUDA
+        stream = self.call("stream", self.context) if takes_stream else None
         capsule = tensor.__dlpack__(stream=stream, max_version=(1, 1))
         managed = capsule_pointer(capsule, UNUSED)
         rename_capsule(capsule, USED)

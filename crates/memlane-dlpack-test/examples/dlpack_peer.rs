@@ -88,10 +88,10 @@ pub unsafe extern "C" fn peer_open(device: *const c_char) -> Option<Box<Context>
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_close(_ctx: Box<Context>) {}
 
-/// The handle of the context's stream.
+/// The DLPack number of the context's stream, or 0 if it has none.
 #[unsafe(no_mangle)]
-pub extern "C" fn peer_stream(ctx: &Context) -> *mut c_void {
-    interop::raw_stream(ctx.stream())
+pub extern "C" fn peer_stream(ctx: &Context) -> usize {
+    DlpackTensor::stream_argument(ctx).unwrap_or(0)
 }
 
 /// The bytes of the context's own buffers.

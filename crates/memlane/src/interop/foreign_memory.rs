@@ -8,6 +8,7 @@ use memlane_core::Result;
 use smallvec::SmallVec;
 
 use super::invalid;
+use crate::backend::ext::check_alignment;
 use crate::backend::{Call, Place, Space};
 use crate::context::Stream;
 use crate::memory::{Allocation, Backing, DeviceBuffer, Part, ViewMut};
@@ -48,6 +49,23 @@ pub unsafe fn wrap_memory<T: Pod>(
     // SAFETY: the caller's promise.
     let buffer = unsafe { wrap(on.as_ref(), handle, len, Backing::Owned(Box::new(owner))) }?;
     stamp(on.as_ref(), slice::from_ref(&buffer)).map(|()| buffer)
+}
+
+/// As [`wrap_memory`], for a block of pinned host memory.
+///
+/// # Safety
+/// As for that.
+pub(super) unsafe fn wrap_pinned<T: Pod>(
+    stream: &Stream,
+    block: Place,
+    len: usize,
+    owner: impl Send + Sync + 'static,
+) -> Result<DeviceBuffer<T>> {
+    let bytes = Allocation::size_for::<T>(stream, len)?;
+    check_alignment(block.host_ptr().cast(), align_of::<T>())?;
+    let allocation = Allocation::new(stream, block, bytes, Backing::Owned(Box::new(owner)));
+    let buffer = DeviceBuffer { part: Part::new(allocation, len) };
+    stamp(stream, slice::from_ref(&buffer)).map(|()| buffer)
 }
 
 /// Lets `work` use `len` elements of another library's device memory, without waiting for the

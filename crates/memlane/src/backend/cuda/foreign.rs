@@ -9,8 +9,8 @@ use memlane_sys::driver::{self as sys, CUresult};
 use once_cell::race::OnceBox;
 
 use super::{Cuda, stream};
-use crate::backend::QueueId;
 use crate::backend::ext::{Foreign, QueueScope, check_alignment};
+use crate::backend::{Place, QueueId};
 use crate::{os, sync};
 
 impl Foreign for Cuda {
@@ -54,6 +54,17 @@ impl Foreign for Cuda {
             (other, _) => format!("{handle:p} is {other:?} memory, not memory of {device}"),
         };
         Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    fn pinned_block_at(&self, host: usize, bytes: usize) -> Result<Option<Place>> {
+        let _current = self.enter()?;
+        for address in [host, host + bytes - 1] {
+            if self.driver.pointer_attributes(address as u64)?.memory_type != MemoryType::PageLocked
+            {
+                return Ok(None);
+            }
+        }
+        self.pinned_block(std::ptr::with_exposed_provenance_mut(host)).map(Some)
     }
 
     fn call_out(&self, code: &mut dyn FnMut()) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use crate::backend::QueueId;
+use crate::backend::{Place, QueueId};
 
 /// Which queue a handle names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,10 @@ pub(crate) trait Foreign {
         align: usize,
         device: &dyn Display,
     ) -> Result<()>;
+    /// The block that these host bytes are, at least one, if someone has pinned them for this device.
+    fn pinned_block_at(&self, _host: usize, _bytes: usize) -> Result<Option<Place>> {
+        Ok(None)
+    }
     /// Calls another library's code with the thread set up to use this device.
     fn call_out(&self, code: &mut dyn FnMut()) -> Result<()> {
         code();
@@ -51,7 +55,7 @@ pub(in crate::backend) fn check_not_null(queue: QueueId, device: &dyn Display) -
 }
 
 /// For backends on which a memory handle is an address.
-pub(in crate::backend) fn check_alignment(handle: *mut c_void, align: usize) -> Result<()> {
+pub(crate) fn check_alignment(handle: *mut c_void, align: usize) -> Result<()> {
     if !handle.addr().is_multiple_of(align) {
         let message = format!("{handle:p} is not aligned to the elements' {align} bytes");
         return Err(Error::new(ErrorKind::InvalidArgument, message));

@@ -10,8 +10,9 @@ mod mem_flags;
 mod scheduling;
 mod virtual_memory;
 
+pub(crate) use foreign::check_alignment;
+pub(super) use foreign::check_not_null;
 pub(crate) use foreign::{Foreign, QueueScope};
-pub(super) use foreign::{check_alignment, check_not_null};
 pub(crate) use graphs::{GraphId, Graphs, OwnedGraph};
 pub(crate) use hints::Hints;
 pub(crate) use ipc::{Ipc, IpcKey, ipc};

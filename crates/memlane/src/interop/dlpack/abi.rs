@@ -8,6 +8,9 @@ use crate::dtype::DataType;
 pub(super) const VERSION: [u32; 2] = [1, 1];
 pub(super) const READ_ONLY: u64 = 1;
 
+/// The number by which `__dlpack__` knows CUDA's null stream.
+pub(super) const LEGACY_STREAM: usize = 1;
+
 pub(super) const CPU: i32 = 1;
 pub(super) const CUDA: i32 = 2;
 pub(super) const CUDA_HOST: i32 = 3;

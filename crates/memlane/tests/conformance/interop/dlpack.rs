@@ -1,7 +1,7 @@
 //! DLPack between two of our contexts, and descriptions that no real producer would send.
 //! `.ci/dlpack` tests against NumPy and PyTorch.
 
-use memlane::interop::{DlpackTensor, DlpackType, Loan, lend};
+use memlane::interop::{DlpackTensor, DlpackType, Loan, borrow_stream, lend, raw_stream};
 
 use super::raw_copy;
 use crate::harness::*;
@@ -11,6 +11,9 @@ tests![
     the_consumers_queued_work_is_safe_from_the_next_owner.on(&[Cuda]),
     what_cannot_be_exported_is_refused_by_name.on(&[Cpu, Cuda]),
     a_refused_import_names_the_cause_and_calls_the_deleter.on(&[Cpu, Cuda]),
+    pinned_host_memory_is_imported_in_place.on(&[Cuda]),
+    host_memory_is_pinned_only_if_the_driver_says_so.on(&[Cuda]),
+    a_producer_is_never_given_stream_0.on(&[Cuda]),
     a_malformed_description_is_refused_and_deleted.on(&[Cpu]),
     opencl_has_no_dlpack.on(&[OpenCl]),
 ];
@@ -106,6 +109,63 @@ fn a_refused_import_names_the_cause_and_calls_the_deleter(ctx: &Context) -> Outc
     }
     assert_eq!(tensor()?.import::<u8>(ctx, DlpackType::U32)?.len(), 8);
     assert_eq!(ctx.stats().live_bytes, 0);
+    Ok(())
+}
+
+fn pinned_host_memory_is_imported_in_place(ctx: &Context) -> Outcome {
+    let (theirs, cpu) = (ctx.device().create_context()?, Device::find("cpu")?.create_context()?);
+    for (kind, importer) in [Kind::PageLocked, Kind::Registered]
+        .into_iter()
+        .flat_map(|kind| [(kind, &theirs), (kind, &cpu)])
+    {
+        let (kernels, stream) = (Kernels::load(importer)?, importer.stream());
+        let mut memory = kind.holding(ctx.stream(), &[1, 2, 3, 4, 5])?;
+        let tensor = export(&mut memory.view_mut(1..5), &[2, 2], theirs.stream())?;
+        let mut imported = tensor.import::<u32>(importer, DlpackType::U32)?;
+        let mut copy = DeviceBuffer::zeros(importer, 4);
+        kernels.delay(stream)?;
+        stream.copy(&imported, &mut copy)?;
+        kernels.mix(stream, &copy, &mut imported, 4, 0)?;
+        assert_eq!(imported.to_vec()?, [8, 12, 16, 20]);
+        stream.fill(&mut imported.view_mut(3..), 7)?;
+        let again =
+            export(&mut imported, &[4], stream)?.import::<u32>(importer, DlpackType::U32)?;
+        drop((imported, again));
+        assert_eq!(memory.read()?, [1, 8, 12, 16, 7], "{kind:?} on {}", importer.device());
+    }
+    let empty = export(&mut PageLockedMemory::zeros(ctx, 0), &[0], ctx.stream())?;
+    assert!(empty.import::<u32>(ctx, DlpackType::U32)?.is_empty());
+    assert_eq!(ctx.stats().pinned_live_bytes, 0);
+    Ok(())
+}
+
+fn host_memory_is_pinned_only_if_the_driver_says_so(ctx: &Context) -> Outcome {
+    let import_as = |device_type: i32, tensor: DlpackTensor| {
+        let raw = tensor.into_raw();
+        // SAFETY: that is the place of the device's type, which the deleter does not read.
+        let tensor = unsafe {
+            raw.byte_add(40).cast::<i32>().write(device_type);
+            DlpackTensor::from_raw(raw)
+        };
+        tensor?.import::<u32>(ctx, DlpackType::U32)
+    };
+    let pinned = export(&mut PageLockedMemory::from_slice(ctx, &[4, 5])?, &[2], ctx.stream())?;
+    assert_eq!(import_as(1, pinned)?.to_vec()?, [4, 5]);
+    let cpu = Device::find("cpu")?.create_context()?;
+    for (device_type, words) in [(1, ["the host", "cuda:"]), (3, ["pinned", "has not"])] {
+        let plain = export(&mut DeviceBuffer::zeros(&cpu, 2), &[2], cpu.stream())?;
+        assert_refused(import_as(device_type, plain), ErrorKind::InvalidArgument, &words);
+    }
+    Ok(())
+}
+
+fn a_producer_is_never_given_stream_0(ctx: &Context) -> Outcome {
+    for (handle, expected) in [(0, 1), (1, 1), (2, 2)] {
+        // SAFETY: these are the default streams, which always live.
+        let stream = unsafe { borrow_stream(ctx, std::ptr::without_provenance_mut(handle), ()) }?;
+        assert_eq!(DlpackTensor::stream_argument(&stream), Some(expected));
+    }
+    assert_eq!(DlpackTensor::stream_argument(ctx), Some(raw_stream(ctx.stream()).addr()));
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Failures of every backend call, of the system, and of the user's own closures.
 
+mod driver;
 pub(crate) mod scenarios;
 
 use std::{fs, mem, panic};

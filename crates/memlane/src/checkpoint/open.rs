@@ -32,7 +32,7 @@ pub struct Checkpoint {
     pub(super) positions: HashMap<Arc<str>, usize>,
     metadata: Arc<BTreeMap<String, String>>,
     #[cfg(feature = "gguf")]
-    typed_metadata: Arc<BTreeMap<String, MetadataValue>>,
+    typed_metadata: Arc<super::format::gguf::TypedMetadata>,
     pub(super) origin: Arc<Origin>,
 }
 
@@ -121,9 +121,11 @@ impl Checkpoint {
 
     /// Every entry of a GGUF file's metadata, with the type that it is stored as. A split file's is
     /// that of its first part. Safetensors has none.
+    ///
+    /// The first call decodes it, from bytes that `open` has checked and kept.
     #[cfg(feature = "gguf")]
     pub fn typed_metadata(&self) -> &BTreeMap<String, MetadataValue> {
-        &self.typed_metadata
+        self.typed_metadata.get()
     }
 
     /// The part of the checkpoint that `keep` accepts. The rest will not be read.

@@ -22,7 +22,7 @@ pub(super) struct Header {
     pub(super) tensors: Vec<TensorInfo>,
     pub(super) metadata: BTreeMap<String, String>,
     #[cfg(feature = "gguf")]
-    pub(super) typed_metadata: BTreeMap<String, super::MetadataValue>,
+    pub(super) typed_metadata: gguf::TypedMetadata,
     /// Present if the file says that it is one of several.
     pub(super) split: Option<Split>,
 }
@@ -57,6 +57,7 @@ impl Header {
 pub(super) struct Opened {
     file: File,
     version: FileVersion,
+    /// The file's position is just after these.
     start: Vec<u8>,
 }
 

@@ -6,8 +6,7 @@
 mod reader;
 
 use std::collections::BTreeMap;
-use std::io::Seek;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use memlane_core::Result;
 
@@ -22,12 +21,32 @@ const REMOVED_TYPES: [u32; 8] = [4, 5, 31, 32, 33, 36, 37, 38];
 
 type Metadata = BTreeMap<String, MetadataValue>;
 
-pub(super) fn read(Opened { mut file, version, start }: Opened) -> Result<Header> {
+/// The metadata of a file, which is decoded when it is first asked for.
+#[derive(Debug, Default)]
+pub(crate) struct TypedMetadata {
+    /// A header that has been checked, or nothing if it has no metadata.
+    header: Vec<u8>,
+    decoded: OnceLock<Metadata>,
+}
+
+impl TypedMetadata {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.header.is_empty()
+    }
+
+    pub(crate) fn get(&self) -> &Metadata {
+        self.decoded.get_or_init(|| match self.is_empty() {
+            true => Metadata::new(),
+            false => parse_start(&mut Reader::decoding(&self.header)).expect("it was checked").1,
+        })
+    }
+}
+
+pub(super) fn read(Opened { file, version, start }: Opened) -> Result<Header> {
     let version = Arc::new(version);
     let path = &version.path;
     check_signature(&start).map_err(|reason| file::invalid(path, reason))?;
-    file.rewind().map_err(|error| file::unreadable(path, error))?;
-    parse(&mut Reader::new(file, version.len), &version).map_err(|fault| match fault {
+    parse(Reader::checking(start, file, version.len), &version).map_err(|fault| match fault {
         Fault::Unreadable(error) => file::unreadable(path, error),
         Fault::Invalid(reason) => file::invalid(path, reason),
     })
@@ -59,7 +78,8 @@ fn check_version(version: u32) -> Result<(), String> {
     }
 }
 
-fn parse(reader: &mut Reader, file: &Arc<FileVersion>) -> Result<Header, Fault> {
+/// All that comes before the tensors' entries: their number, and the metadata.
+fn parse_start(reader: &mut Reader<'_>) -> Result<(u64, Metadata), Fault> {
     let [_signature, version] = reader.number::<[u32; 2]>()?;
     check_version(version)?;
     let [tensors, entries] = reader.number::<[u64; 2]>()?;
@@ -76,20 +96,26 @@ fn parse(reader: &mut Reader, file: &Arc<FileVersion>) -> Result<Header, Fault> 
         }
         metadata.insert(key, value);
     }
-    let alignment = alignment(&metadata)?;
+    Ok((tensors, metadata))
+}
 
+fn parse(mut reader: Reader<'_>, file: &Arc<FileVersion>) -> Result<Header, Fault> {
+    let (tensors, metadata) = parse_start(&mut reader)?;
+    let alignment = alignment(&metadata)?;
     let mut header = Header { split: split(&metadata)?, ..Header::default() };
     for number in 1..=tensors {
         let name = reader.name().map_err(|fault| fault.within(format!("tensor {number}")))?;
-        let tensor = parse_tensor(reader, &name, file, alignment);
+        let tensor = parse_tensor(&mut reader, &name, file, alignment);
         header.tensors.push(tensor.map_err(|fault| fault.within(format!("tensor {name:?}")))?);
     }
     header.sort()?;
-    place(&mut header.tensors, reader.position.next_multiple_of(alignment), file)?;
+    place(&mut header.tensors, (reader.position as u64).next_multiple_of(alignment), file)?;
 
     let as_text = |(key, value): (&String, &MetadataValue)| Some((key.clone(), value.to_text()?));
     header.metadata = metadata.iter().filter_map(as_text).collect();
-    header.typed_metadata = metadata;
+    if !metadata.is_empty() {
+        header.typed_metadata.header = reader.into_bytes();
+    }
     Ok(header)
 }
 
@@ -124,14 +150,14 @@ fn split(metadata: &Metadata) -> Result<Option<Split>, String> {
 
 /// The rest of a tensor's entry, after its name. Its range still counts from the start of the data.
 fn parse_tensor(
-    reader: &mut Reader,
+    reader: &mut Reader<'_>,
     name: &str,
     file: &Arc<FileVersion>,
     alignment: u64,
 ) -> Result<TensorInfo, Fault> {
     let rank: u32 = reader.number()?;
     limits::check(rank, limits::DIMENSIONS as u32, "dimensions")?;
-    let mut shape = reader.numbers::<u64>(rank.into())?;
+    let mut shape = (0..rank).map(|_| reader.number()).collect::<Result<Vec<u64>, _>>()?;
     // ggml lists the innermost dimension first.
     shape.reverse();
     let dtype = dtype(reader.number()?)?;

@@ -53,6 +53,7 @@ mod slice;
 mod tensor;
 mod tensors;
 mod version;
+mod writer;
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};
@@ -65,3 +66,4 @@ pub use open::Checkpoint;
 pub use slice::TensorSlice;
 pub use tensor::Tensor;
 pub use tensors::{IntoIter, Iter, Tensors};
+pub use writer::Writer;

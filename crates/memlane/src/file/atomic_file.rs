@@ -38,17 +38,24 @@ enum Method {
 impl AtomicFile {
     /// Refuses now what `fs::write` would refuse, and changes nothing at `path`.
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        Self::open(path).map_err(|cause| cannot_write(path, cause))
+        Self::open(path, true).map_err(|cause| cannot_write(path, cause))
     }
 
-    fn open(name: &Path) -> io::Result<Self> {
+    /// As [`Self::create`], but other hard links are left with the old contents. Keeping them means
+    /// writing in place, which those who have the file open would see.
+    #[cfg(feature = "safetensors")]
+    pub(crate) fn replace(path: &Path) -> Result<Self> {
+        Self::open(path, false).map_err(|cause| cannot_write(path, cause))
+    }
+
+    fn open(name: &Path, keep_links: bool) -> io::Result<Self> {
         let Destination { path, folder, existing } = Destination::find(name)?;
         let (temp, method) = match existing {
             Existing::Nothing => (TempFile::for_new_file(&folder)?, Method::Rename),
             Existing::Named(old) => {
                 let temp = TempFile::private(&folder)?;
                 let can_replace = temp.is_in(&folder)
-                    && !os::has_other_names(&old)?
+                    && !(keep_links && os::has_other_names(&old)?)
                     && os::copy_attributes(&old, temp.file()).is_ok();
                 (temp, if can_replace { Method::Rename } else { Method::Copy })
             }

@@ -15,6 +15,7 @@ mod destination;
 #[cfg_attr(not(feature = "safetensors"), allow(dead_code))]
 mod extent;
 mod future;
+mod gather;
 mod input;
 mod job;
 mod layout;

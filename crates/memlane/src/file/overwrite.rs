@@ -6,11 +6,13 @@
 #![forbid(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use super::temp_file::TempFile;
 use crate::os;
+
+const SIGNATURE_BYTES: u64 = 8;
 
 pub(super) fn overwrite(path: &Path, new: &TempFile) -> io::Result<()> {
     let file = File::options().write(true).open(path)?;
@@ -35,8 +37,17 @@ fn back_up(path: &Path) -> io::Result<TempFile> {
 
 /// The file is cut only afterwards. It keeps its blocks until then, so the old contents can be put
 /// back even on a disk that has filled up.
+///
+/// Its first bytes are zeros until the rest is there. Most formats, and every checkpoint's, then
+/// refuse a file that is half copied.
 fn set_contents(mut file: &File, contents: &TempFile) -> io::Result<()> {
+    let (mut source, mut signature) = (contents.file(), Vec::new());
+    source.rewind()?;
+    let start = source.take(SIGNATURE_BYTES).read_to_end(&mut signature)?;
     file.rewind()?;
-    file.set_len(contents.copy_to(file)?)?;
+    file.write_all(&vec![0; start])?;
+    file.set_len(start as u64 + io::copy(&mut source, &mut file)?)?;
+    os::sync(file)?;
+    os::write_all_at(file, &signature, 0)?;
     os::sync(file)
 }

@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::Pod;
@@ -11,7 +10,6 @@ use memlane_core::Result;
 use super::AtomicFile;
 use crate::context::Stream;
 use crate::memory::{Source, Span};
-use crate::staging::Grain;
 
 impl Stream {
     /// Writes memory to a file, and returns once it is on the disk.
@@ -30,9 +28,10 @@ impl Stream {
     }
 
     fn save_span(&self, source: Span<'_>, path: &Path) -> Result<()> {
+        self.reaching(source)?;
+        source.check_host_access(false)?;
         let file = AtomicFile::create(path)?;
-        let write = |range: Range<usize>, bytes: &[u8]| file.write_at(range.start as u64, bytes);
-        self.consume(source, Grain::Coarse { address: 0 }, &write)?;
+        self.write_spans([source].into_iter(), &file, 0, &mut |_| {})?;
         file.publish()
     }
 }

@@ -83,6 +83,12 @@ impl<'a, T: Pod> View<'a, T> {
         Self { span, len, element: PhantomData }
     }
 
+    /// Its bytes, for as long as the memory is borrowed.
+    #[cfg(feature = "safetensors")]
+    pub(crate) fn into_span(self) -> Span<'a> {
+        self.span
+    }
+
     #[inline]
     pub(crate) fn of(source: &'a (impl Source<T> + ?Sized)) -> Self {
         Self { span: source.span(), len: source.len(), element: PhantomData }

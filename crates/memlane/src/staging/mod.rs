@@ -11,4 +11,4 @@ pub(crate) mod memcpy;
 mod plan;
 
 pub(crate) use exchange::Host;
-pub(crate) use plan::{Grain, MIN_SLOT, Plan};
+pub(crate) use plan::{Cuts, Grain, MIN_SLOT, Plan};

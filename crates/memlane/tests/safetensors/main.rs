@@ -9,3 +9,4 @@ mod limits;
 mod loading;
 mod properties;
 mod refusals;
+mod saving;

@@ -19,7 +19,7 @@ pub(crate) struct Name<'a> {
     ending: &'a str,
 }
 
-fn is_separator(letter: char) -> bool {
+pub(crate) fn is_separator(letter: char) -> bool {
     matches!(letter, '-' | '_' | '.' | ' ')
 }
 

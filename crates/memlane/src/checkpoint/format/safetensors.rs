@@ -97,23 +97,27 @@ fn parse_entry(text: &str) -> Result<(Dtype, Entry), String> {
     limits::check(text.len(), limits::ENTRY_BYTES, "bytes in an entry")?;
     let entry: Entry = json::value(text)?;
     let Entry { ref shape, data_offsets: (start, end), .. } = entry;
-    limits::check(shape.len(), limits::DIMENSIONS, "dimensions")?;
     let dtype = Dtype::named(&entry.dtype.to_string())
         .ok_or_else(|| format!("the dtype {} needs a newer memlane", entry.dtype))?;
-
-    let elements = shape.iter().try_fold(1_usize, |count, &extent| count.checked_mul(extent));
-    let bits = (elements.and_then(|count| count.checked_mul(dtype.bits())))
-        .ok_or_else(|| format!("the size of shape {shape:?} overflows"))?;
-    if bits % 8 != 0 {
-        return Err(format!("{dtype} of shape {shape:?} is no whole number of bytes"));
-    }
-    if end.checked_sub(start) != Some(bits / 8) {
-        let bytes = bits / 8;
+    let bytes = bytes_of(dtype, shape)?;
+    if end.checked_sub(start) != Some(bytes) {
         return Err(format!(
             "{dtype} of shape {shape:?} takes {bytes} bytes, but its offsets are {start} to {end}"
         ));
     }
     Ok((dtype, entry))
+}
+
+/// The size of a tensor, if the format can hold it.
+pub(crate) fn bytes_of(dtype: Dtype, shape: &[usize]) -> Result<usize, String> {
+    limits::check(shape.len(), limits::DIMENSIONS, "dimensions")?;
+    let elements = shape.iter().try_fold(1_usize, |count, &extent| count.checked_mul(extent));
+    let bits = (elements.and_then(|count| count.checked_mul(dtype.bits())))
+        .ok_or_else(|| format!("the size of shape {shape:?} overflows"))?;
+    match bits % 8 {
+        0 => Ok(bits / 8),
+        _ => Err(format!("{dtype} of shape {shape:?} is no whole number of bytes")),
+    }
 }
 
 /// The format allows no byte outside a tensor, so that nothing can hide in a checkpoint.

@@ -1,0 +1,231 @@
+//! Replaces a checkpoint so that no reader, in any program, gets part old and part new.
+//!
+//! Several files cannot be renamed at once. So a shard's name is never used for other contents, and
+//! one rename, of the index, switches to the new set. A reader that still has the old index finds the
+//! old shards, or finds them gone.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use memlane_core::{Error, Result};
+
+use crate::checkpoint::folder::{self, numbered};
+use crate::checkpoint::index;
+use crate::file::AtomicFile;
+
+/// The most shards that are kept open and unpublished. Those have no name where the system allows, so
+/// a process that is killed leaves none of them behind.
+const MAX_UNPUBLISHED: usize = 32;
+const TAG_DIGITS: usize = 8;
+
+/// The two forms that a checkpoint can have at one place.
+pub(super) struct Destination {
+    whole: PathBuf,
+    index: PathBuf,
+    /// Whether the caller named the index.
+    pub(super) needs_index: bool,
+    /// Whether the caller means the checkpoint in either form, and not just one file.
+    owns_both: bool,
+}
+
+impl Destination {
+    pub(super) fn of(path: &Path, may_shard: bool) -> Self {
+        let is_folder = path.is_dir();
+        if !is_folder && has_ending(path, "json") {
+            let (index, name) = (path.to_owned(), path.with_extension(""));
+            // `model.json` is the other form of no file.
+            let owns_both =
+                has_ending(&name, "index") && has_ending(&name.with_extension(""), "safetensors");
+            let whole = if has_ending(&name, "index") { name.with_extension("") } else { name };
+            return Self { whole, index, needs_index: true, owns_both };
+        }
+        let whole = if is_folder { path.join("model.safetensors") } else { path.to_owned() };
+        let index = folder::index_for(&whole);
+        Self { whole, index, needs_index: false, owns_both: is_folder || may_shard }
+    }
+
+    pub(super) fn save_whole(&self, fill: impl FnOnce(&AtomicFile) -> Result<()>) -> Result<()> {
+        let file = AtomicFile::replace(&self.whole)?;
+        self.check_removable(&self.index)?;
+        fill(&file)?;
+        file.publish()?;
+        if self.owns_both {
+            let old_shards = self.listed_shards();
+            remove_old(&self.index)?;
+            remove_shards(&old_shards);
+        }
+        Ok(())
+    }
+
+    /// `encode` makes the index from the shards' names, and `fill` adds `count` shards.
+    pub(super) fn save_shards(
+        &self,
+        count: usize,
+        encode: &dyn Fn(&[String]) -> Result<String>,
+        fill: &mut dyn FnMut(&mut NewShards) -> Result<()>,
+    ) -> Result<()> {
+        self.check_removable(&self.whole)?;
+        let mut stem = self.stem()?.to_owned();
+        if self.has_been_used() {
+            stem = tagged(&stem);
+        }
+        let (index, mut shards) = loop {
+            let name = |number| format!("{stem}-{number:05}-of-{count:05}.safetensors");
+            let names: Vec<_> = (1..=count).map(name).collect();
+            let index = AtomicFile::replace(&self.index)?;
+            index.write_at(0, encode(&names)?.as_bytes())?;
+            let mut shards = NewShards::new(folder::of(&self.index), &names);
+            match fill(&mut shards).and_then(|()| shards.publish()) {
+                // Another process has begun the first save at this place too.
+                Err(_) if shards.has_met_a_rival => stem = tagged(self.stem()?),
+                outcome => break outcome.map(|()| (index, shards))?,
+            }
+        };
+        let mut old_shards = self.listed_shards();
+        // An index whose shards are gone may list the very names that were free.
+        old_shards.retain(|path| !shards.paths.contains(path));
+        index.publish()?;
+        shards.keep();
+        remove_shards(&old_shards);
+        if self.owns_both { remove_old(&self.whole) } else { Ok(()) }
+    }
+
+    /// What the shards' names start with.
+    fn stem(&self) -> Result<&str> {
+        let has_usual_ending = has_ending(&self.whole, "safetensors");
+        let stem = if has_usual_ending { self.whole.file_stem() } else { self.whole.file_name() };
+        let is_plain =
+            |stem: &&str| !stem.contains(|letter: char| letter.is_control() || letter == '\\');
+        stem.and_then(|stem| stem.to_str()).filter(is_plain).ok_or_else(|| {
+            let message =
+                format!("cannot write {:?}: an index cannot list such a name", self.whole);
+            Error::new(memlane_core::ErrorKind::InvalidArgument, message)
+        })
+    }
+
+    /// Whether a reader may know shards by the usual names, from an earlier save.
+    fn has_been_used(&self) -> bool {
+        [&self.whole, &self.index].iter().any(|path| path.symlink_metadata().is_ok())
+            || folder::weights(folder::of(&self.index)).iter().any(|path| self.is_shard(path))
+    }
+
+    /// Whether `path` is named as a shard of this checkpoint, with or without a tag.
+    fn is_shard(&self, path: &Path) -> bool {
+        let is_tag = |tag: &str| {
+            tag.len() == TAG_DIGITS && tag.bytes().all(|digit| digit.is_ascii_hexdigit())
+        };
+        let rest = numbered::Name::of(path).and_then(|name| {
+            name.stem().strip_prefix(self.stem().ok()?.trim_end_matches(numbered::is_separator))
+        });
+        folder::of(path) == folder::of(&self.index)
+            && rest.is_some_and(|rest| {
+                rest.is_empty() || is_tag(rest.trim_start_matches(numbered::is_separator))
+            })
+    }
+
+    /// The shards of the index that is there now. Other files that it lists may serve another
+    /// checkpoint too, such as a base model's, and are left out.
+    fn listed_shards(&self) -> Vec<PathBuf> {
+        let names = index::read(&self.index).unwrap_or_default().into_keys();
+        let paths = names.map(|name| folder::of(&self.index).join(name));
+        paths.filter(|path| self.is_shard(path)).collect()
+    }
+
+    /// Refuses to supersede the other form of the checkpoint if that is protected from writing.
+    fn check_removable(&self, path: &Path) -> Result<()> {
+        match self.owns_both {
+            true => check_writable(path)
+                .map_err(|cause| Error::io(format!("cannot replace {path:?}"), cause)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Shards that no index lists yet. Dropping this removes them, unless they are kept.
+pub(super) struct NewShards {
+    paths: Vec<PathBuf>,
+    /// How many of those we have created.
+    claimed: usize,
+    unpublished: Vec<AtomicFile>,
+    has_met_a_rival: bool,
+}
+
+impl NewShards {
+    fn new(folder: &Path, names: &[String]) -> Self {
+        let paths = names.iter().map(|name| folder.join(name)).collect();
+        Self { paths, claimed: 0, unpublished: Vec::new(), has_met_a_rival: false }
+    }
+
+    /// Lets `fill` write the next shard.
+    pub(super) fn add(&mut self, fill: impl FnOnce(&AtomicFile) -> Result<()>) -> Result<()> {
+        if self.unpublished.len() == MAX_UNPUBLISHED {
+            self.publish()?;
+        }
+        let file = AtomicFile::replace(&self.paths[self.claimed + self.unpublished.len()])?;
+        fill(&file).map(|()| self.unpublished.push(file))
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        self.unpublished.iter().try_for_each(AtomicFile::sync)?;
+        for file in self.unpublished.drain(..) {
+            // Publishing alone would replace another writer's shard of the same name.
+            let path = &self.paths[self.claimed];
+            File::create_new(path).map_err(|cause| {
+                self.has_met_a_rival = cause.kind() == ErrorKind::AlreadyExists;
+                Error::io(format!("cannot write {path:?}"), cause)
+            })?;
+            self.claimed += 1;
+            file.publish()?;
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self) {
+        self.claimed = 0;
+    }
+}
+
+impl Drop for NewShards {
+    fn drop(&mut self) {
+        self.paths[..self.claimed].iter().for_each(|path| drop(fs::remove_file(path)));
+    }
+}
+
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(ending))
+}
+
+fn tagged(stem: &str) -> String {
+    // A forked child starts with its parent's random state.
+    let random = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    format!("{stem}-{:0TAG_DIGITS$x}", random as u32)
+}
+
+/// A file that is not there is as good as writable.
+fn check_writable(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() => File::options().write(true).open(path).map(drop),
+        Ok(_) => Err(io::Error::other("it exists, and is not a regular file")),
+        Err(_) => Ok(()),
+    }
+}
+
+/// No reader is led to them any more, so one that is protected, or will not go, only takes room.
+fn remove_shards(paths: &[PathBuf]) {
+    for path in paths {
+        let _ = check_writable(path).and_then(|()| fs::remove_file(path));
+    }
+}
+
+/// Removes the other form of the checkpoint, which a reader of the folder might prefer.
+fn remove_old(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if path.symlink_metadata().is_ok() => {
+            Err(Error::io(format!("the new checkpoint was saved, but {path:?} remains"), cause))
+        }
+        _ => Ok(()),
+    }
+}

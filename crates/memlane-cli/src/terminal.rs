@@ -35,6 +35,11 @@ pub(crate) fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "error: {}", printable(&one_line(message)));
 }
 
+/// Writes a remark to standard error, where it leaves the result as scripts know it.
+pub(crate) fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "note: {}", printable(message));
+}
+
 /// Joins the lines of a compiler's log or the like.
 pub(crate) fn one_line(text: &str) -> String {
     text.lines().map(str::trim).collect::<Vec<_>>().join(" ")

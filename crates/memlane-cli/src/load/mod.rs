@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod convert;
 mod input;
 mod read_back;
 mod report;
@@ -12,7 +13,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use self::input::Input;
+use self::convert::Float;
+use self::input::{Input, Reading};
 use self::report::{Report, TensorReport};
 use crate::checksum::{Checksum, Sums};
 use crate::{DeviceChoice, size, terminal};
@@ -36,6 +38,30 @@ pub(crate) struct Options {
     /// Load a checkpoint's file as plain bytes, header and all
     #[arg(long)]
     raw: bool,
+    /// Load the file as a checkpoint, whatever its name: safetensors, GGUF or an index
+    #[arg(long, requires = "file", conflicts_with = "raw")]
+    tensors: bool,
+    /// Convert the F32, F16 and BF16 tensors to this type as they load; implies --tensors
+    #[arg(
+        long,
+        value_name = "TYPE",
+        ignore_case = true,
+        requires = "file",
+        conflicts_with = "raw"
+    )]
+    dtype: Option<Float>,
+}
+
+impl Options {
+    fn reading(&self) -> Reading {
+        if self.raw {
+            Reading::Raw
+        } else if self.tensors || self.dtype.is_some() {
+            Reading::Tensors(self.dtype)
+        } else {
+            Reading::ByName
+        }
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -45,7 +71,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         ctx.set_memory_limit(limit);
     }
     let room = options.limit.unwrap_or(usize::MAX).min(device.total_memory());
-    let input = Input::open(options.file.as_deref(), options.raw, room)?;
+    let input = Input::open(options.file.as_deref(), options.reading(), room)?;
     let checksum = Checksum::new(&ctx)?;
 
     let start = Instant::now();
@@ -75,6 +101,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             tensors.iter().zip(sums).map(|(tensor, sums)| TensorReport::new(tensor, sums)).collect()
         }),
     };
+    if let (Some(path), Reading::ByName, None) = (&options.file, options.reading(), &report.tensors)
+        && input::looks_like_checkpoint(path)
+    {
+        terminal::note(&format!(
+            "{} looks like a checkpoint, but was loaded as plain bytes, so it may still be cut off or \
+             damaged; --tensors checks it and loads its tensors",
+            path.display()
+        ));
+    }
     match options.json {
         true => terminal::print_json(&report),
         false => terminal::print(&report.lines()),

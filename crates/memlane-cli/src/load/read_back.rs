@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use memlane::{DeviceBuffer, Stream};
 
+use super::convert::Conversion;
 use crate::terminal;
 
 /// Large enough for a download to come near the link's rate.
@@ -19,6 +20,8 @@ const READ_BYTES: usize = 256 << 10;
 pub(super) struct Part<'a> {
     pub(super) buffer: &'a DeviceBuffer<u8>,
     pub(super) original: Original<'a>,
+    /// What the load did to the original's values.
+    pub(super) conversion: Option<Conversion>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,10 +71,11 @@ pub(super) fn compare(stream: &Stream, parts: &[Part<'_>]) -> Result<Duration> {
     let bar = terminal::byte_bar("comparing", Some(lens().sum::<usize>() as u64));
     // Not zeros, so that its pages are faulted in before the clock starts.
     let mut returned = vec![1_u8; lens().max().unwrap_or(0).min(DOWNLOAD_BYTES)];
-    let mut expected = vec![0_u8; READ_BYTES];
+    let (mut stored, mut converted) = (vec![0_u8; 2 * READ_BYTES], Vec::new());
     let mut downloading = Duration::ZERO;
 
-    for &Part { buffer, original } in parts {
+    for &Part { buffer, original, conversion } in parts {
+        let stored_len = |len| conversion.map_or(len, |conversion| conversion.stored_len(len));
         let mut reader = original.open().map_err(|error| original.unreadable(error))?;
         let mut at = original.offset();
         for start in (0..buffer.len()).step_by(DOWNLOAD_BYTES) {
@@ -81,18 +85,19 @@ pub(super) fn compare(stream: &Stream, parts: &[Part<'_>]) -> Result<Duration> {
             downloading += clock.elapsed();
 
             for piece in returned.chunks(READ_BYTES) {
-                let expected = &mut expected[..piece.len()];
-                reader.read_exact(expected).map_err(|error| original.unreadable(error))?;
+                let stored = &mut stored[..stored_len(piece.len())];
+                reader.read_exact(stored).map_err(|error| original.unreadable(error))?;
+                let expected = conversion.map_or(&*stored, |it| it.apply(stored, &mut converted));
                 if piece != expected {
                     let same = piece.iter().zip(expected).take_while(|(a, b)| a == b).count();
                     bail!(
                         "byte {} of {} came back different: either it changed meanwhile, or the \
                          device or its link is faulty",
-                        at + same as u64,
+                        at + stored_len(same) as u64,
                         original.name()
                     );
                 }
-                at += piece.len() as u64;
+                at += stored.len() as u64;
             }
             bar.inc(returned.len() as u64);
         }
@@ -109,7 +114,7 @@ mod tests {
     fn compared(on_device: &[u8], original: Original<'_>) -> Result<Duration> {
         let ctx = Device::find("cpu")?.create_context()?;
         let buffer = &DeviceBuffer::from_slice(&ctx, on_device)?;
-        compare(ctx.stream(), &[Part { buffer, original }])
+        compare(ctx.stream(), &[Part { buffer, original, conversion: None }])
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memlane::safetensors::Tensor;
+use memlane::checkpoint::Tensor;
 use serde::Serialize;
 
 use crate::checksum::Sums;

@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 use crate::program::{Folder, Outcome, adler32, assert_describes, noise};
 use crate::{PerDevice, Plain, named};
 
-pub(crate) const PER_DEVICE: PerDevice = named![each_tensor_gets_its_own_checksum];
+pub(crate) const PER_DEVICE: PerDevice =
+    named![each_tensor_gets_its_own_checksum, floats_are_converted_and_the_rest_is_kept];
 pub(crate) const PLAIN: Plain = named![
     a_file_an_index_and_a_folder_are_recognised,
     a_failed_download_is_named_and_not_loaded,
     a_name_reaches_the_terminal_with_no_control_code,
+    a_checkpoint_under_another_name_is_plain_bytes_with_a_note,
+    any_file_is_read_as_a_checkpoint_on_request,
 ];
 
 /// A name, a dtype, a shape and the data.
@@ -97,4 +100,80 @@ fn a_name_reaches_the_terminal_with_no_control_code() {
     let text = folder.memlane("load . --json").text();
     assert!(!text.trim_end().contains(char::is_control), "{text:?}");
     assert_lists(&serde_json::from_str(&text).unwrap(), &tensors);
+}
+
+fn floats_are_converted_and_the_rest_is_kept(device: &str) {
+    // 1, -2 and a half, so many times that the comparison takes several reads.
+    let forms = [
+        ("F32", &[0, 0, 0x80, 0x3f, 0, 0, 0, 0xc0, 0, 0, 0, 0x3f][..]),
+        ("F16", &[0, 0x3c, 0, 0xc0, 0, 0x38]),
+        ("BF16", &[0x80, 0x3f, 0, 0xc0, 0, 0x3f]),
+    ];
+    let plan = |name: &str, (dtype, bytes): (&'static str, &[u8])| -> Plan {
+        (name.into(), dtype, vec![50_000, 3], bytes.repeat(50_000))
+    };
+    let steps = ("steps".into(), "I32", vec![1], vec![1, 2, 3, 4]);
+    let with_steps = |floats: [Plan; 3]| [&floats[..], std::slice::from_ref(&steps)].concat();
+    let folder = Folder::new();
+    folder.write("blob", encode(&with_steps(forms.map(|form| plan(form.0, form)))));
+    for (wanted, spelling) in forms.into_iter().zip(["float32", "F16", "bf16"]) {
+        let report =
+            folder.memlane(&format!("load blob --dtype {spelling} --device {device}")).json();
+        assert_lists(&report, &with_steps(forms.map(|form| plan(form.0, wanted))));
+    }
+}
+
+/// A file with one tensor, `g`, of the three bytes `abc`.
+fn gguf() -> Vec<u8> {
+    let counts = [1_u64, 0, 1].map(u64::to_le_bytes).concat();
+    let entry = [&b"g\x01\0\0\0"[..], &3_u64.to_le_bytes(), &24_u32.to_le_bytes(), &[0; 8]];
+    [&b"GGUF\x03\0\0\0"[..], &counts, &entry.concat(), &[0; 7], b"abc"].concat()
+}
+
+fn a_checkpoint_under_another_name_is_plain_bytes_with_a_note() {
+    let whole = encode(&[("a".into(), "U8", vec![70_000], noise(70_000))]);
+    let index = json!({ "weight_map": { "a": "blob" } }).to_string().into_bytes();
+    let folder = Folder::new();
+    let note = |arguments: &str, bytes: &[u8]| {
+        let output = folder.memlane(&format!("load --json {arguments}")).output().unwrap();
+        assert_describes(&serde_json::from_slice(&output.stdout).unwrap(), bytes);
+        String::from_utf8(output.stderr).unwrap()
+    };
+    for (name, bytes) in [
+        ("cut.sft", &whole[..5]),
+        ("cut", &whole[..100]),
+        ("blob", &whole),
+        ("model.safetensors.fp16.index.json", &index),
+        ("index", &index),
+        ("model.GGUF", b"<html>"),
+        ("sha256-0", &gguf()),
+    ] {
+        folder.write(name, bytes);
+        let text = note(name, bytes);
+        assert!(["note: ", name, "--tensors"].iter().all(|word| text.contains(word)), "{text}");
+        assert_eq!(note(&format!("--raw {name}"), bytes), "");
+    }
+    for bytes in [&noise(100)[..], br#"{"model_type": "llama"}"#, &[0; 100], b""] {
+        folder.write("config.json", bytes);
+        assert_eq!(note("config.json", bytes), "");
+    }
+}
+
+fn any_file_is_read_as_a_checkpoint_on_request() {
+    let tensors = [("a".into(), "U8", vec![9], noise(9))];
+    let folder = Folder::new();
+    folder.write("blob", encode(&tensors));
+    folder.write("index", json!({ "weight_map": { "a": "blob" } }).to_string());
+    folder.write("model.gguf", gguf());
+    folder.write("cut.sft", &encode(&tensors)[..20]);
+    assert_lists(&folder.memlane("load --tensors blob").json(), &tensors);
+    assert_lists(&folder.memlane("load --tensors index").json(), &tensors);
+    let expected = [("g".into(), "I8", vec![3], b"abc".into())];
+    assert_lists(&folder.memlane("load --tensors model.gguf").json(), &expected);
+
+    folder.memlane("load --tensors cut.sft").fails_with(&["cut.sft", "cut off"]);
+    folder.memlane("load --tensors -").fails_with(&["standard input"]);
+    folder.memlane("load --tensors").fails_with(&["FILE"]);
+    folder.memlane("load blob --tensors --raw").fails_with(&["--tensors", "--raw"]);
+    folder.memlane("load blob --dtype i8").fails_with(&["i8", "bf16"]);
 }

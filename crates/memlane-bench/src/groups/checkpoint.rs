@@ -29,14 +29,14 @@ const LAYER: [usize; 9] = [2048, 256, 256, 2048, 5632, 5632, 5632, 1, 1];
 const VOCABULARY: usize = 32_000;
 
 /// One file: 201 tensors and 2.2 GB, shaped like a language model of 1.1 billion weights.
-struct Shard {
-    path: PathBuf,
+pub(super) struct Shard {
+    pub(super) path: PathBuf,
     /// Each tensor's name, and the part of the random data that it holds.
-    tensors: Vec<(String, Range<usize>)>,
+    pub(super) tensors: Vec<(String, Range<usize>)>,
 }
 
 impl Shard {
-    fn plan(bench: &Bench, folder: &Path, number: usize) -> Self {
+    pub(super) fn plan(bench: &Bench, folder: &Path, number: usize) -> Self {
         let rows = [VOCABULARY].into_iter().chain(LAYER.repeat(LAYERS)).chain([1, VOCABULARY]);
         let tensor = |(index, rows)| {
             (
@@ -48,11 +48,11 @@ impl Shard {
         Self { path, tensors: rows.enumerate().map(tensor).collect() }
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.tensors.iter().map(|(_, range)| range.len()).sum()
     }
 
-    fn write(&self, data: &[u8]) -> Result<File> {
+    pub(super) fn write(&self, data: &[u8]) -> Result<File> {
         let (mut header, mut end) = (Map::new(), 0);
         for (name, range) in &self.tensors {
             let (shape, offsets) = ([range.len() / HIDDEN / 2, HIDDEN], [end, end + range.len()]);
@@ -116,14 +116,14 @@ impl<'a> Load<'a> {
     }
 }
 
-fn name(what: &str, bytes: usize) -> String {
+pub(super) fn name(what: &str, bytes: usize) -> String {
     match bytes as f64 / 1e9 {
         gigabytes @ 1.0.. => format!("{what} {gigabytes:.1} GB"),
         _ => format!("{what} {}", size(bytes)),
     }
 }
 
-fn python(bench: &Bench, shard: &Shard) -> Result<Option<Python>> {
+pub(super) fn python(bench: &Bench, shard: &Shard) -> Result<Option<Python>> {
     bench.cuda.as_ref().map(|_| Python::start(bench.device.index(), &shard.path)).transpose()
 }
 

@@ -16,6 +16,7 @@ mod opencl;
 mod pinning;
 mod pipeline;
 mod prefetch;
+mod save;
 mod slices;
 mod strided;
 
@@ -73,6 +74,7 @@ pub(crate) static ALL: &[Group] = &[
         .staged(),
     Group::new("first_load", first_load::run, "a new process's load: experts, a rank, f16, GGUF")
         .staged(),
+    Group::new("save", save::run, "2.2 GB to a folder in memory, beside Python's").staged(),
     Group::new("large", checkpoint::large, "a checkpoint of 22 GB, cached").staged().opt_in(),
     Group::new("uncached", checkpoint::uncached, "2.2 GB from the disk").staged().opt_in(),
 ];

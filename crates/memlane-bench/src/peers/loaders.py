@@ -7,6 +7,9 @@ JSON: `wall` and `cpu` in seconds, or `error`.
 Each loader has a process of its own, so that its first load finds nothing warmed by another. They
 are forked before CUDA starts, so PyTorch is imported only once. A loader's clock starts once its
 CUDA context exists, and stops once the tensors are on the device: closing the file is left out.
+
+The name "save_file" times safetensors' writer instead. It saves the file's tensors from the device
+to a new file beside it.
 """
 
 import contextlib
@@ -72,7 +75,28 @@ def check(tensors: Tensors, path: str) -> None:
             raise ValueError(f"{name} has the wrong bytes")
 
 
+@functools.cache
+def on_device(path: str, device: int) -> Tensors:
+    importlib.import_module("safetensors.torch")
+    with load_with_safetensors(path, device) as tensors:
+        return tensors
+
+
+def measure_saving(path: str, device: int, checks: bool) -> dict[str, float]:
+    tensors, saved = on_device(path, device), f"{path}.saved"
+    torch.cuda.synchronize()
+    cpu, start = time.process_time(), time.perf_counter()
+    sys.modules["safetensors.torch"].save_file(tensors, saved)
+    answer = {"wall": time.perf_counter() - start, "cpu": time.process_time() - cpu}
+    if checks:
+        check(tensors, saved)
+    os.remove(saved)
+    return answer
+
+
 def measure(name: str, path: str, device: int, checks: bool) -> dict[str, float]:
+    if name == "save_file":
+        return measure_saving(path, device, checks)
     module, load = LOADERS[name]
     importlib.import_module(module)
     torch.cuda.set_device(device)

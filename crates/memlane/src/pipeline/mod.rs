@@ -91,7 +91,8 @@ impl Pipeline {
     /// # Errors
     /// The error of the earliest chunk that has one, from the source, `work`, the device or the
     /// sink. All chunks before it have then reached the sink, unless the device was lost.
-    /// `InvalidArgument` for a chunk length, depth or element size of 0.
+    /// `InvalidArgument` for a chunk length, depth or element size of 0. `OutOfMemory` at once if
+    /// no chunk length is set, and the limits leave so little that a long source would crawl.
     ///
     /// # Panics
     /// A panic in the source, `work` or the sink stops the pipeline, and then goes on here.
@@ -105,7 +106,7 @@ impl Pipeline {
         let (ctx, element) = (self.stream.context(), size_of::<T>());
         let (mut feed, drain) = (source.open(&ctx)?, sink.open(&ctx)?);
         let mut window = Window::new(&ctx, self.depth, feed.pins() || drain.pins());
-        let len = self.chunk_len.unwrap_or_else(|| window.default_len(feed.bytes(), element));
+        let len = self.chunk_len.map_or_else(|| window.default_len(feed.bytes(), element), Ok)?;
         let len = feed.bytes().map_or(len, |all| (all / element as u64).min(len as u64) as usize);
         let chunk = Allocation::size_for::<T>(&self.stream, len)?;
         feed.set_chunk(chunk);

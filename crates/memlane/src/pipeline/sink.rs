@@ -78,9 +78,14 @@ impl<'a, T: Pod, E: From<Error>> ChunkSink<'a, T, E> {
 
     /// Calls `take` with each result, in pinned memory.
     pub fn from_fn(mut take: impl FnMut(&[T]) -> Result<(), E> + Send + 'a) -> Self {
-        // An empty slice of bytes need not be aligned for `T`.
-        Self::new(Outlet::Function(Box::new(move |bytes| {
-            take(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
+        Self::new(Outlet::Function(Box::new(move |bytes| match bytemuck::try_cast_slice(bytes) {
+            Ok(elements) => take(elements),
+            // It is empty, or `T` needs a stricter alignment than pinned memory has.
+            Err(_) => {
+                let mut copy = vec![T::zeroed(); bytes.len() / size_of::<T>()];
+                bytemuck::cast_slice_mut(&mut copy).copy_from_slice(bytes);
+                take(&copy)
+            }
         })))
     }
 

@@ -2,7 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use memlane_core::{Error, ErrorKind, Result};
+
+use crate::backend::ALIGNMENT;
 use crate::context::Context;
+use crate::diagnostics::Bytes;
 use crate::pool::Pool;
 
 /// A source of known size is cut into about this many chunks, so that the time in which only the
@@ -14,6 +18,10 @@ const MAX_CHUNK: u64 = 32 << 20;
 const CHUNK_OF_UNKNOWN_SIZE: u64 = 8 << 20;
 /// Until the first result has been seen, a chunk is taken to need this many times its own size.
 const CAUTION: usize = 16;
+/// Chunks smaller than this move so slowly that a long source would seem to hang.
+const TINY_CHUNK: usize = 1 << 10;
+/// The longest source that tiny chunks may be chosen for.
+const MAX_TINY_SOURCE: u64 = 256 << 10;
 
 pub(super) struct Window {
     depth: usize,
@@ -37,11 +45,21 @@ impl Window {
     }
 
     /// The elements in a chunk of a source of `total` bytes: a power of two.
-    pub(super) fn default_len(&self, total: Option<u64>, element: usize) -> usize {
+    pub(super) fn default_len(&self, total: Option<u64>, element: usize) -> Result<usize> {
         let wanted =
             total.map_or(CHUNK_OF_UNKNOWN_SIZE, |all| (all / CHUNKS).clamp(MIN_CHUNK, MAX_CHUNK));
-        let bytes = (wanted as usize).min(self.room / CAUTION);
-        1 << (bytes / element).max(1).ilog2()
+        // No block is smaller than its alignment, so a smaller chunk would save nothing.
+        let bytes = (wanted as usize).min(self.room / CAUTION).max(ALIGNMENT);
+        if bytes.max(element) < TINY_CHUNK && total.is_none_or(|all| all > MAX_TINY_SOURCE) {
+            let message = format!(
+                "out of memory: the context's limits leave a pipeline {}, and it needs {}; \
+                 free some memory, raise the limit, or set `chunk_len`",
+                Bytes(self.room),
+                Bytes(TINY_CHUNK * CAUTION),
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        Ok(1 << (bytes / element).max(1).ilog2())
     }
 
     pub(super) fn set_chunk(&mut self, bytes: usize) {

@@ -31,6 +31,8 @@ tests![
     a_file_is_replaced_whole_or_not_at_all,
     a_file_that_changes_its_size_is_an_error.on(&[Cpu]),
     bad_input_is_refused_with_its_cause,
+    with_no_room_it_fails_at_once_or_takes_few_chunks,
+    results_of_any_alignment_reach_a_function.on(&[Cpu]),
 ];
 
 type Chunk = DeviceBuffer<u32>;
@@ -432,5 +434,56 @@ fn bad_input_is_refused_with_its_cause(ctx: &Context) -> Outcome {
         assert_refused(fill(sink), ErrorKind::LengthMismatch, &["3", "4"]);
     }
     assert_eq!([&slice[..], &pinned[..]], [[1, 2, 0]; 2]);
+    Ok(())
+}
+
+fn with_no_room_it_fails_at_once_or_takes_few_chunks(ctx: &Context) -> Outcome {
+    let _live = (DeviceBuffer::<u8>::zeros(ctx, KIB), PageLockedMemory::<u8>::zeros(ctx, KIB));
+    let (long, pipeline) = (vec![1_u8; MIB], Pipeline::new(ctx));
+    let never = |_: &Stream, _| -> Result<DeviceBuffer<u8>> { panic!("a chunk was made") };
+    ctx.set_pinned_limit(KIB);
+    let outcome = pipeline.run(ChunkSource::reader(io::repeat(1)), ChunkSink::discard(), never);
+    assert_refused(outcome, ErrorKind::OutOfMemory, &["limit", "chunk_len"]);
+    for limit in [0, KIB, 5 * KIB] {
+        ctx.set_memory_limit(limit);
+        let outcome = pipeline.run(ChunkSource::slice(&long), ChunkSink::discard(), never);
+        assert_refused(outcome, ErrorKind::OutOfMemory, &["limit", "chunk_len"]);
+    }
+    let mut chunks = 0;
+    let count =
+        |stream: &Stream, chunk| unchanged::<u8, Error>(stream, chunk).inspect(|_| chunks += 1);
+    ctx.set_memory_limit(3 * KIB);
+    match pipeline.run(ChunkSource::slice(&long[..1000]), ChunkSink::discard(), count) {
+        Ok(len) => assert_eq!((len, chunks), (1000, 4)),
+        refused => assert_refused(refused, ErrorKind::OutOfMemory, &[]),
+    }
+    Ok(())
+}
+
+fn results_of_any_alignment_reach_a_function(ctx: &Context) -> Outcome {
+    #[derive(Clone, Copy)]
+    #[repr(C, align(4096))]
+    struct Page([u8; 4096]);
+    // SAFETY: it is bytes, with no padding.
+    unsafe impl bytemuck::Zeroable for Page {}
+    // SAFETY: as above.
+    unsafe impl bytemuck::Pod for Page {}
+
+    // This moves the pinned memory that results pass through off the start of a page.
+    let _first = PageLockedMemory::<u8>::zeros(ctx, 1);
+    let (data, mut all) = (noise::<u8>(5 * 4096, 1), Vec::new());
+    let sink = ChunkSink::from_fn(|pages: &[Page]| {
+        all.extend(pages.iter().flat_map(|page| page.0));
+        Ok(())
+    });
+    let pages = |stream: &Stream, chunk: DeviceBuffer<u8>| {
+        let mut room = DeviceBuffer::<u8>::try_zeros(stream, 2 * 4096)?;
+        let start = (0..4096).find(|&at| room.view(at..at + 4096).cast::<Page>().is_ok());
+        let mut page = room.split_off(start.expect("one of these starts is aligned"));
+        drop(page.split_off(4096));
+        stream.copy(&chunk, &mut page).and_then(|()| page.cast::<Page>())
+    };
+    Pipeline::new(ctx).chunk_len(4096).run(ChunkSource::slice(&data), sink, pages)?;
+    assert_same(&all, &data, "the pages");
     Ok(())
 }

@@ -12,7 +12,8 @@ use std::task::{Poll, Waker};
 use super::{Mutex, threads};
 
 /// Tells one future's waker from those of the others that wait for the same value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(test), derive(PartialEq, Eq, PartialOrd, Ord))]
 pub(crate) struct WakerKey(u64);
 
 pub(crate) struct Oneshot<T> {
@@ -73,5 +74,48 @@ impl<T> Oneshot<T> {
     pub(crate) fn remove_waker(&self, key: &mut Option<WakerKey>) {
         let waker = key.take().and_then(|key| self.state.lock().wakers.remove(&key));
         drop(waker);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::cmp::Ordering;
+
+    use super::*;
+
+    thread_local!(static COMPARISONS: Cell<usize> = const { Cell::new(0) });
+
+    impl Ord for WakerKey {
+        fn cmp(&self, other: &Self) -> Ordering {
+            COMPARISONS.set(COMPARISONS.get() + 1);
+            self.0.cmp(&other.0)
+        }
+    }
+
+    impl PartialOrd for WakerKey {
+        fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+            Some(self.cmp(other))
+        }
+    }
+
+    impl PartialEq for WakerKey {
+        fn eq(&self, other: &Self) -> bool {
+            self.cmp(other).is_eq()
+        }
+    }
+
+    impl Eq for WakerKey {}
+
+    #[test]
+    fn a_future_finds_its_waker_without_looking_at_all_the_others() {
+        let (oneshot, mut keys) = (Oneshot::<()>::new(), vec![None; 40_000]);
+        for _ in 0..2 {
+            for key in &mut keys {
+                assert!(oneshot.poll(key, Waker::noop(), Option::take).is_pending());
+            }
+        }
+        keys.iter_mut().rev().for_each(|key| oneshot.remove_waker(key));
+        assert!(COMPARISONS.get() < 200 * keys.len(), "{} comparisons", COMPARISONS.get());
     }
 }

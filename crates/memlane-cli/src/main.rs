@@ -6,6 +6,7 @@ mod bench;
 mod checksum;
 mod info;
 mod load;
+mod out_of_memory;
 mod sample;
 mod size;
 mod terminal;
@@ -52,6 +53,7 @@ impl DeviceChoice {
 }
 
 fn main() -> ExitCode {
+    out_of_memory::catch_failing_threads();
     let outcome = match Arguments::try_parse() {
         Ok(Arguments { command: Command::Info(options) }) => info::run(&options),
         Ok(Arguments { command: Command::Load(options) }) => load::run(&options),

@@ -9,10 +9,9 @@ const WORD: usize = size_of::<u64>();
 
 /// The sample's first `len` bytes.
 pub(crate) fn generate(len: usize) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    anyhow::ensure!(bytes.try_reserve_exact(len).is_ok(), "the host has no room for {len} bytes");
+    anyhow::ensure!(isize::try_from(len).is_ok(), "the host has no room for {len} bytes");
     // Fresh zero pages cost nothing until `fill` touches them, on every core.
-    bytes = vec![0; len];
+    let mut bytes = vec![0; len];
     fill(&mut bytes);
     Ok(bytes)
 }

@@ -4,6 +4,7 @@
 mod bench;
 mod checkpoints;
 mod files;
+mod linux;
 mod manners;
 mod program;
 
@@ -12,7 +13,7 @@ use memlane::Device;
 
 /// Lists test functions with their names.
 macro_rules! named {
-    ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test)),*] };
+    ($($(#[$only:meta])? $test:ident),* $(,)?) => { &[$($(#[$only])? (stringify!($test), $test)),*] };
 }
 pub(crate) use named;
 
@@ -26,6 +27,9 @@ fn main() {
         [files::PLAIN, checkpoints::PLAIN, bench::PLAIN, manners::PLAIN].iter().copied().flatten()
     {
         trials.push(trial(name.to_owned(), test));
+    }
+    for &(name, test) in linux::PLAIN {
+        trials.push(trial(name.to_owned(), test).with_ignored_flag(!cfg!(target_os = "linux")));
     }
     let required = std::env::var("MEMLANE_TEST_REQUIRE").unwrap_or_default();
     for backend in ["cpu", "cuda", "opencl"] {

@@ -58,14 +58,18 @@ impl Outcome for Command {
 
     #[track_caller]
     fn fails_with(&mut self, words: &[&str]) {
-        let output = self.output().unwrap();
-        let complaint = String::from_utf8(output.stderr).unwrap();
-        assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {complaint}", output.status);
-        assert_eq!(String::from_utf8_lossy(&output.stdout), "");
-        let line = complaint.strip_suffix('\n').unwrap();
-        assert!(line.starts_with("error: ") && !line.contains(char::is_control), "{complaint:?}");
-        assert!(words.iter().all(|word| line.contains(word)), "{words:?} are not in: {line}");
+        failed_with(self.output().unwrap(), words);
     }
+}
+
+#[track_caller]
+pub(crate) fn failed_with(output: Output, words: &[&str]) {
+    let complaint = String::from_utf8(output.stderr).unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {complaint}", output.status);
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "");
+    let line = complaint.strip_suffix('\n').unwrap();
+    assert!(line.starts_with("error: ") && !line.contains(char::is_control), "{complaint:?}");
+    assert!(words.iter().all(|word| line.contains(word)), "{words:?} are not in: {line}");
 }
 
 #[track_caller]

@@ -117,11 +117,9 @@ impl State {
             let stream = self.stream_mut(key);
             (stream.finished, stream.started) = (stream.finished + 1, None);
         }
-        if self
-            .streams
-            .get(&key)
-            .is_some_and(|it| it.role == Role::Destroyed && it.queue.is_empty())
-        {
+        // Work that has started is off the queue, and a call further up is still running it.
+        let is_idle = |it: &Stream| it.queue.is_empty() && it.started.is_none();
+        if self.streams.get(&key).is_some_and(|it| it.role == Role::Destroyed && is_idle(it)) {
             self.streams.remove(&key);
         }
         true

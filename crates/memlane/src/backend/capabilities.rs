@@ -32,6 +32,10 @@ pub(crate) struct Capabilities {
     pub(crate) reads_registered_early: bool,
     /// Whether a queue may hold another library's commands back until an event is recorded on it.
     pub(crate) lazy_queues: bool,
+    /// Whether the driver itself holds back a caller who queues too much.
+    pub(crate) bounded_queues: bool,
+    /// Whether a fatal error ends only this context, and leaves the others of its domain working.
+    pub(crate) fails_alone: bool,
     /// Whether a new block is sure to hold zeros.
     pub(crate) allocates_zeros: bool,
     /// Whether kernels are [closures](super::HostFunction).

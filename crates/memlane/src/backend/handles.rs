@@ -78,6 +78,14 @@ impl Queue {
         })
     }
 
+    /// See [`Backend::wait_for_end`]. The fence is of this queue's domain.
+    pub(crate) fn wait_for_end(&self, fence: &Fence) -> Result<()> {
+        assert_eq!(fence.gate.capabilities.domain, self.gate.capabilities.domain);
+        // SAFETY: both handles are alive, and of one domain.
+        self.gate
+            .call(Call::WaitForEvent, |backend| unsafe { backend.wait_for_end(self.id, fence.id) })
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         // SAFETY: the queue is alive.
         self.gate

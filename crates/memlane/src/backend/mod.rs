@@ -119,6 +119,11 @@ pub(crate) fn devices(kind: BackendKind) -> Result<Vec<DeviceInfo>> {
     }
 }
 
+/// Why each platform or device that is not among a backend's [`devices`] cannot be used.
+pub(crate) fn left_out(kind: BackendKind) -> Vec<Error> {
+    if kind == BackendKind::OpenCl { opencl::left_out() } else { Vec::new() }
+}
+
 /// Opens one of the [`devices`]. With no `flags`, those in force are left alone.
 pub(crate) fn open(
     kind: BackendKind,
@@ -234,6 +239,11 @@ pub(crate) trait Backend: Send + Sync {
     unsafe fn destroy_event(&self, event: EventId, waiting: Waiting) -> Result<()>;
     /// Holds the queue's later work back until the event completes.
     unsafe fn wait_for_event(&self, queue: QueueId, event: EventId) -> Result<()>;
+    /// The same, but the queue goes on if the event's context [fails alone](Capabilities::fails_alone).
+    unsafe fn wait_for_end(&self, queue: QueueId, event: EventId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.wait_for_event(queue, event) }
+    }
     unsafe fn is_complete(&self, event: EventId) -> Result<bool>;
     unsafe fn synchronize_event(&self, event: EventId) -> Result<()>;
 

@@ -90,8 +90,11 @@ impl Stream {
         self.shared().gate.check()?;
         let timeline = self.timeline();
         timeline.queue.check_not_captured()?;
+        timeline.wait_for_room()?;
+        let queue = timeline.open()?;
+        timeline.count_event();
         let stamp = timeline.now();
-        Ok(Event { signal: timeline.waiter.record(&timeline.queue)?, stamp })
+        Ok(Event { signal: timeline.waiter.record(&queue)?, stamp })
     }
 
     /// Holds the stream's later work back until `event` completes. That blocks the caller only if
@@ -103,7 +106,10 @@ impl Stream {
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.shared().gate.check()?;
         event.stamp.timeline.queue.gate.check()?;
-        self.timeline().queue.wait_for(&event.signal.fence)
+        let timeline = self.timeline();
+        timeline.wait_for_room()?;
+        let queue = timeline.open()?;
+        queue.wait_for(&event.signal.fence).map(|()| timeline.count_event())
     }
 }
 

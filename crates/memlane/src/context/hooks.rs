@@ -19,7 +19,8 @@ impl<S: AsRef<Stream>> Hooked for S {
 
     fn pause(&self) -> Box<dyn FnOnce() + Send + Sync> {
         let stream = self.as_ref();
-        // SAFETY: the queue is of the stream's backend, and the timeline keeps it alive.
-        unsafe { scheduling(stream).pause(stream.timeline().queue.id()) }
+        let queue = stream.queue_id().expect("the stream has a queue");
+        // SAFETY: the queue is of the stream's backend, and the stream keeps it alive.
+        unsafe { scheduling(stream).pause(queue) }
     }
 }

@@ -7,10 +7,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use crate::backend::{Owner, Queue};
+use crate::backend::{Owner, Queue, QueueId};
 use crate::context::{Context, Shared};
 use crate::order::Timeline;
 use crate::pool::Arena;
@@ -21,7 +23,8 @@ pub(crate) type TimelineOfThread = Box<dyn Fn() -> Arc<Timeline> + Send + Sync>;
 /// A queue of work on a device. Its work runs in order, and can overlap that of other streams.
 ///
 /// Memory orders itself: work on one stream waits for whatever other streams do to the same bytes,
-/// if either side writes. Clones are the same stream, and any thread may use one.
+/// if either side writes. Clones are the same stream, and any thread may use one. Dropping the last
+/// does not wait: the work goes on, and memory that was made on the stream stays usable.
 ///
 /// ```
 /// use memlane::prelude::*;
@@ -36,7 +39,11 @@ pub(crate) type TimelineOfThread = Box<dyn Fn() -> Arc<Timeline> + Send + Sync>;
 /// ```
 #[derive(Clone)]
 #[doc(alias = "cudaStream_t", alias = "CUstream", alias = "cl_command_queue")]
-pub struct Stream(Arc<Inner>);
+pub struct Stream(Arc<Inner>, Option<Arc<Hold>>);
+
+/// Keeps open the queue of a stream that the program made. The program's clones share one, and
+/// memory, which can outlive the stream by far, has none.
+struct Hold(Arc<Inner>);
 
 struct Inner {
     timelines: Timelines,
@@ -44,6 +51,7 @@ struct Inner {
     shared: Arc<Shared>,
     /// `None` for the context's own stream.
     context: Option<Context>,
+    retired: AtomicBool,
     /// Keeps a borrowed queue alive.
     _owner: Option<Owner>,
 }
@@ -64,7 +72,17 @@ impl Stream {
             Timelines::One(timeline) => timeline.id,
             Timelines::PerThread(_) => 0,
         });
-        Self(Arc::new(Inner { timelines, arena, shared, context, _owner: owner }))
+        Self(
+            Arc::new(Inner {
+                timelines,
+                arena,
+                shared,
+                context,
+                retired: false.into(),
+                _owner: owner,
+            }),
+            None,
+        )
     }
 
     /// A new context's own stream.
@@ -78,8 +96,23 @@ impl Stream {
             shared.memory.unpark_idle();
             shared.pinned.unpark_idle();
         }
+        let is_own = !queue.is_borrowed();
         let timelines = Timelines::One(Timeline::new(queue));
-        Self::new(Arc::clone(&ctx.0.0.shared), Some(ctx.clone()), timelines, owner)
+        let mut stream =
+            Self::new(Arc::clone(&ctx.0.0.shared), Some(ctx.clone()), timelines, owner);
+        stream.1 = is_own.then(|| Arc::new(Hold(Arc::clone(&stream.0))));
+        stream
+    }
+
+    /// The same stream, for memory to keep. It works as any clone does, but keeps no queue open.
+    #[inline]
+    pub(crate) fn for_memory(&self) -> Self {
+        Self(Arc::clone(&self.0), None)
+    }
+
+    /// The driver's handle, which is valid for as long as `self` lives.
+    pub(crate) fn queue_id(&self) -> Result<QueueId> {
+        self.timeline().queue_id(self.1.is_none())
     }
 
     pub(crate) fn per_thread(ctx: &Context, timeline: TimelineOfThread) -> Self {
@@ -150,8 +183,24 @@ impl Stream {
     }
 }
 
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.retire();
+    }
+}
+
 impl Drop for Inner {
     fn drop(&mut self) {
+        self.retire();
+    }
+}
+
+impl Inner {
+    /// Gives up, once, what only a stream in use needs.
+    fn retire(&self) {
+        if self.retired.swap(true, Relaxed) {
+            return;
+        }
         self.arena.abandon();
         if let Timelines::One(timeline) = &self.timelines
             && !self.shared.gate.is_forked()

@@ -130,6 +130,8 @@ fn checked<'a>(
     loans: impl IntoIterator<Item = Loan<'a>>,
 ) -> Result<List<Operand<'a>>> {
     stream.shared().gate.check()?;
+    // From here on `raw_stream` cannot fail.
+    stream.queue_id()?;
     let check = |(index, Loan(loan)): (usize, Loan<'a>)| {
         check_loan(stream, loan).map_err(|error| error.context(format!("loan {index}")))?;
         Ok(loan)

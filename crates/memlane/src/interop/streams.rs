@@ -22,7 +22,7 @@ use crate::sync::Mutex;
 /// memlane does not know of work that is put there directly. Start such work inside
 /// [`lend`](super::lend) if it touches memlane's memory.
 pub fn raw_stream(stream: &Stream) -> *mut c_void {
-    ptr::with_exposed_provenance_mut(stream.timeline().queue.id().0)
+    ptr::with_exposed_provenance_mut(stream.queue_id().map_or(0, |queue| queue.0))
 }
 
 /// Makes a [`Stream`] of another library's stream or queue, which memlane never destroys.
@@ -114,7 +114,7 @@ mod tests {
         let ctx = Device::find("cpu").unwrap().create_context().unwrap();
         let threads = Arc::new(Threads {
             gate: Arc::clone(&ctx.shared().gate),
-            id: ctx.stream().timeline().queue.id(),
+            id: ctx.stream().queue_id().unwrap(),
             known: Mutex::default(),
         });
         let own = threads.timeline().id;

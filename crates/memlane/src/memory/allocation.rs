@@ -57,7 +57,7 @@ impl Allocation {
             place,
             bytes,
             tracker: Tracker::default(),
-            home: home.clone(),
+            home: home.for_memory(),
             backing,
             borrowed: false,
             growable: false,

@@ -22,7 +22,8 @@ macro_rules! source {
             }
 
             /// The stream that it was made on, or the context's own if that was another library's.
-            /// Calls that take no stream, such as `to_vec`, use it.
+            /// Calls that take no stream, such as `to_vec`, use it. Once the stream itself has been
+            /// dropped, each call on this one also makes and ends a queue of the driver's.
             pub fn stream(&self) -> &$crate::context::Stream {
                 $crate::memory::sealed::Spanned::span(self).home()
             }

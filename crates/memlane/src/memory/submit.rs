@@ -51,6 +51,9 @@ impl Stream {
     ) -> Result<()> {
         let gate = &self.shared().gate;
         gate.check()?;
+        if !gate.capabilities.bounded_queues {
+            self.timeline().wait_for_room()?;
+        }
         let also = also.map(|tracker| Access { tracker, range: 0..1, write: false });
         let is_plain = |Operand { span, .. }: &Operand<'_>| {
             span.bytes > 0 && span.allocation.mirror.is_none() && !span.allocation.borrowed

@@ -7,6 +7,8 @@
 
 #![forbid(unsafe_code)]
 
+mod backlog;
+mod lazy_queue;
 mod orphans;
 mod pending;
 mod submit;

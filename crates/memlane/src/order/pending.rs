@@ -82,7 +82,8 @@ impl Pending {
         self.is_only_on(except)
     }
 
+    /// Blocks until the memory is free to use. Nobody wants the work's results.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.iter().try_for_each(Stamp::wait)
+        self.iter().try_for_each(Stamp::wait_for_end)
     }
 }

@@ -28,13 +28,14 @@ pub(crate) fn submit<'a>(
     accesses: impl Iterator<Item = Access<'a>> + Clone,
     work: Work<'_>,
 ) -> Result<()> {
-    timeline.queue.check_not_captured()?;
+    let queue = timeline.open()?;
+    queue.check_not_captured()?;
     for access in accesses.clone() {
         if !access.tracker.is_clear(timeline.id, access.write) {
             wait_for_conflicts(timeline, &access)?;
         }
     }
-    let outcome = work(&timeline.queue);
+    let outcome = work(&queue);
     let count = timeline.advance();
     for access in accesses {
         access.tracker.stamp(timeline, count, &access.range, access.write);
@@ -56,5 +57,6 @@ fn wait_for_conflicts(timeline: &Timeline, access: &Access<'_>) -> Result<()> {
         earlier_writes || access.write
     };
     let earlier = access.tracker.overlapping(&access.range, conflicts);
-    earlier.iter().try_for_each(|stamp| timeline.wait_for(stamp))
+    earlier.results.iter().try_for_each(|stamp| timeline.wait_for(stamp))?;
+    earlier.others.iter().try_for_each(|stamp| timeline.wait_for_end(stamp))
 }

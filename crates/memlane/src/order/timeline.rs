@@ -13,6 +13,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use super::backlog::Backlog;
+use super::lazy_queue::LazyQueue;
 use super::waiter::Waiter;
 use crate::backend::{Fence, Queue, Waiting};
 use crate::sync::Mutex;
@@ -27,8 +29,8 @@ const MAX_MARKS: usize = 128;
 const MAX_SEEN: usize = 32;
 
 #[derive(Clone, Debug)]
-struct Mark {
-    count: u64,
+pub(super) struct Mark {
+    pub(super) count: u64,
     fence: Arc<Fence>,
 }
 
@@ -36,7 +38,7 @@ struct Mark {
 pub(crate) struct Timeline {
     /// Unique in the process, and never 0.
     pub(crate) id: u64,
-    pub(crate) queue: Queue,
+    pub(crate) queue: LazyQueue,
     submitted: AtomicU64,
     /// The highest count known to have finished.
     completed: AtomicU64,
@@ -45,6 +47,7 @@ pub(crate) struct Timeline {
     marks: Mutex<VecDeque<Mark>>,
     /// For other timelines, the highest count that this queue already waits for.
     seen: Mutex<VecDeque<(u64, u64)>>,
+    pub(super) backlog: Backlog,
     pub(crate) waiter: Waiter,
     /// Runs the transfers that do not block their caller.
     pub(crate) transfers: SerialQueue,
@@ -57,20 +60,24 @@ impl Timeline {
             id: NEXT_ID.fetch_add(1, Relaxed),
             // A borrowed queue may be gone by the time an event is needed.
             eager_until: AtomicU64::new(if queue.is_borrowed() { u64::MAX } else { 0 }),
-            queue,
+            queue: LazyQueue::new(queue),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             marks: Mutex::default(),
             seen: Mutex::default(),
+            backlog: Backlog::default(),
             waiter: Waiter::new(),
             transfers: SerialQueue::new("transfer"),
         })
     }
 
-    /// Lets the threads end with the stream, which stamps in a pool can outlive by far.
-    pub(crate) fn retire(&self) {
-        self.waiter.thread.retire();
-        self.transfers.retire();
+    /// Counts an event of the program's, or a wait for one. Like work it takes room in the queue,
+    /// and a queue that is opened later must follow it.
+    pub(crate) fn count_event(&self) {
+        // On a borrowed queue every count needs an event of ours.
+        if !self.queue.is_borrowed() {
+            self.submitted.fetch_add(1, AcqRel);
+        }
     }
 
     /// Counts work that has just been enqueued, and returns its count.
@@ -108,13 +115,21 @@ impl Timeline {
     }
 
     #[inline]
+    pub(super) fn submitted(&self) -> u64 {
+        self.submitted.load(Acquire)
+    }
+
+    #[inline]
     pub(crate) fn completed(&self) -> u64 {
         self.completed.load(Acquire)
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         let count = self.submitted.load(Acquire);
-        self.queue.synchronize()?;
+        match self.if_open() {
+            Some(queue) => queue.synchronize()?,
+            None => self.last_fence().map_or(Ok(()), |fence| fence.synchronize())?,
+        }
         self.complete(count);
         Ok(())
     }
@@ -125,9 +140,35 @@ impl Timeline {
             self.completed.fetch_update(AcqRel, Acquire, |known| (count > known).then_some(count));
     }
 
-    fn mark(&self) -> Result<Mark> {
+    /// Readies `queue` to be closed: an event follows all its unfinished work.
+    pub(super) fn seal(&self, queue: &Queue) -> Result<()> {
+        match self.find(self.submitted())? {
+            Found::Complete => self.marks.lock().clear(),
+            Found::Mark(_) => {}
+            Found::Nothing => drop(self.mark_on(queue)?),
+        }
+        // That event need not follow a wait that no work came after.
+        self.seen.lock().clear();
+        Ok(())
+    }
+
+    /// The event that a closed queue was sealed with, unless it is known to have passed.
+    pub(super) fn last_fence(&self) -> Option<Arc<Fence>> {
+        let marks = self.marks.lock();
+        marks.back().filter(|mark| mark.count > self.completed()).map(|it| Arc::clone(&it.fence))
+    }
+
+    pub(super) fn wait_for_mark(&self, mark: &Mark) -> Result<()> {
+        mark.fence.synchronize().map(|()| self.complete(mark.count))
+    }
+
+    pub(super) fn mark(&self) -> Result<Mark> {
+        self.mark_on(&*self.open()?)
+    }
+
+    fn mark_on(&self, queue: &Queue) -> Result<Mark> {
         let count = self.submitted.load(Acquire);
-        let fence = Arc::new(self.queue.record(Waiting::Scheduled)?);
+        let fence = Arc::new(queue.record(Waiting::Scheduled)?);
         let mark = Mark { count, fence };
         let mut stale = smallvec::SmallVec::<[Mark; 4]>::new();
         let mut marks = self.marks.lock();
@@ -179,12 +220,30 @@ impl Timeline {
             return Ok(());
         };
         other.eager_until.fetch_max(other.submitted.load(Relaxed) + EAGER_SUBMISSIONS, Relaxed);
-        self.queue.wait_for(&mark.fence)?;
+        let queue = self.open()?;
+        queue.wait_for(&mark.fence)?;
         let mut seen = self.seen.lock();
         seen.retain(|&(id, _)| id != other.id);
         seen.push_front((other.id, mark.count));
         seen.truncate(MAX_SEEN);
         Ok(())
+    }
+
+    /// Like [`Self::wait_for`], where the work's result is not needed. So its failure, in a context
+    /// that fails alone, does not spread to this one.
+    pub(super) fn wait_for_end(&self, stamp: &Stamp) -> Result<()> {
+        let (ours, theirs) = (&self.queue.gate, &stamp.timeline.queue.gate);
+        if !theirs.capabilities.fails_alone || Arc::ptr_eq(ours, theirs) {
+            return self.wait_for(stamp);
+        }
+        // The wait is not remembered, since it cannot stand in for one that needs the result.
+        match stamp.timeline.mark_covering(stamp.count) {
+            Ok(None) => Ok(()),
+            Ok(Some(mark)) if ours.capabilities.domain == theirs.capabilities.domain => {
+                self.open()?.wait_for_end(&mark.fence)
+            }
+            _ => stamp.wait_for_end(),
+        }
     }
 }
 
@@ -222,10 +281,20 @@ impl Stamp {
     pub(crate) fn wait(&self) -> Result<()> {
         match self.timeline.find(self.count)? {
             Found::Complete => Ok(()),
-            Found::Mark(mark) => {
-                mark.fence.synchronize().map(|()| self.timeline.complete(mark.count))
-            }
+            Found::Mark(mark) => self.timeline.wait_for_mark(&mark),
             Found::Nothing => self.timeline.synchronize(),
+        }
+    }
+
+    /// Blocks until the work can touch memory no more, which in a context that fails alone it also
+    /// cannot once it has failed.
+    pub(crate) fn wait_for_end(&self) -> Result<()> {
+        let queue = &self.timeline.queue;
+        // On a borrowed queue the error may be that the work could not be waited for.
+        let has_ended = queue.gate.capabilities.fails_alone && !queue.is_borrowed();
+        match self.wait() {
+            Err(error) if has_ended && error.kind() == ErrorKind::DeviceLost => Ok(()),
+            outcome => outcome,
         }
     }
 

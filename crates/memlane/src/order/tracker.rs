@@ -24,9 +24,20 @@ struct Use {
     stamp: Stamp,
     range: Range<usize>,
     write: bool,
+    /// Whether an earlier owner of the block left it.
+    inherited: bool,
 }
 
 type Uses = SmallVec<[Use; 2]>;
+
+/// The work that a new use must come after.
+#[derive(Default)]
+pub(super) struct Conflicts {
+    /// Writes that make the contents, so that the new use must fail if they do.
+    pub(super) results: Pending,
+    /// Reads, and whatever earlier owners did. These need only have ended.
+    pub(super) others: Pending,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Tracker {
@@ -42,7 +53,7 @@ impl Tracker {
         if !pending.is_empty() {
             let uses = self.uses.get_mut();
             while let Some(stamp) = pending.pop() {
-                uses.push(Use { stamp, range: 0..bytes, write: true });
+                uses.push(Use { stamp, range: 0..bytes, write: true, inherited: true });
             }
             *self.summary.get_mut() = summarize(uses);
         }
@@ -70,15 +81,17 @@ impl Tracker {
         &self,
         range: &Range<usize>,
         matters: impl Fn(bool) -> bool,
-    ) -> Pending {
-        let mut found = Pending::default();
+    ) -> Conflicts {
+        let mut found = Conflicts::default();
         self.edit(|uses| {
             for used in uses.iter() {
                 if used.range.start < range.end
                     && range.start < used.range.end
                     && matters(used.write)
                 {
-                    found.add(used.stamp.clone());
+                    let is_result = used.write && !used.inherited;
+                    let list = if is_result { &mut found.results } else { &mut found.others };
+                    list.add(used.stamp.clone());
                 }
             }
         });
@@ -92,7 +105,9 @@ impl Tracker {
     }
 
     fn wait_slowly(&self, range: &Range<usize>, write: bool) -> Result<()> {
-        self.overlapping(range, |writes| write || writes).wait()?;
+        let earlier = self.overlapping(range, |writes| write || writes);
+        earlier.results.iter().try_for_each(Stamp::wait)?;
+        earlier.others.wait()?;
         self.edit(|_| {});
         Ok(())
     }
@@ -115,6 +130,7 @@ impl Tracker {
         };
         if let Some(used) = uses.iter_mut().find(repeats) {
             used.stamp.count = used.stamp.count.max(count);
+            used.inherited = false;
             return;
         }
         drop(uses);
@@ -124,7 +140,7 @@ impl Tracker {
     #[inline(never)]
     fn add(&self, timeline: &Arc<Timeline>, count: u64, range: Range<usize>, write: bool) {
         let stamp = Stamp { timeline: Arc::clone(timeline), count };
-        self.edit(|uses| insert(uses, Use { stamp, range, write }));
+        self.edit(|uses| insert(uses, Use { stamp, range, write, inherited: false }));
     }
 
     fn edit(&self, change: impl FnOnce(&mut Uses)) {

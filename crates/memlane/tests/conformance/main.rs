@@ -46,6 +46,7 @@ mod kernels;
 mod life;
 mod limits;
 mod linear;
+mod long_lives;
 mod memory_types;
 mod model;
 mod offload;

@@ -99,6 +99,8 @@ impl Backend for Cpu {
             packs: true,
             reads_registered_early: false,
             lazy_queues: false,
+            bounded_queues: false,
+            fails_alone: true,
             allocates_zeros: true,
             host_kernels: true,
             concurrent_managed: true,
@@ -203,6 +205,11 @@ impl Backend for Cpu {
     unsafe fn wait_for_event(&self, id: QueueId, event: EventId) -> Result<()> {
         // SAFETY: both handles are alive.
         unsafe { queue(id).push(Task::wait_for(point(event).clone())) }
+    }
+
+    unsafe fn wait_for_end(&self, id: QueueId, event: EventId) -> Result<()> {
+        // SAFETY: both handles are alive.
+        unsafe { queue(id).push(Task::wait_for_end(point(event).clone())) }
     }
 
     unsafe fn is_complete(&self, event: EventId) -> Result<bool> {

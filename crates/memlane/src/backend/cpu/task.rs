@@ -21,11 +21,17 @@ pub(super) struct Task(Work);
 enum Work {
     Run(Command),
     WaitFor(Point),
+    /// Goes on even if the work before the point has failed.
+    WaitForEnd(Point),
 }
 
 impl Task {
     pub(super) fn wait_for(point: Point) -> Self {
         Self(Work::WaitFor(point))
+    }
+
+    pub(super) fn wait_for_end(point: Point) -> Self {
+        Self(Work::WaitForEnd(point))
     }
 
     /// # Safety
@@ -44,6 +50,7 @@ impl Task {
     pub(super) fn run(self, skip: bool) -> Result<()> {
         match self.0 {
             Work::WaitFor(point) => return point.wait(),
+            Work::WaitForEnd(point) => drop(point.wait()),
             Work::Run(work) if !skip => work(),
             Work::Run(_) => {}
         }

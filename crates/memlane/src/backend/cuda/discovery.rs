@@ -74,6 +74,8 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
         packs: true,
         reads_registered_early: false,
         lazy_queues: false,
+        bounded_queues: true,
+        fails_alone: false,
         allocates_zeros: false,
         host_kernels: false,
         concurrent_managed: attribute(

@@ -30,7 +30,7 @@ use super::{
 };
 use blocks::buffer;
 use commands::Commands;
-pub(crate) use discovery::devices;
+pub(crate) use discovery::{devices, left_out};
 use events::{Pause, event};
 pub(crate) use foreign::open_in;
 use session::Session;

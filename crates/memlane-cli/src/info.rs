@@ -20,6 +20,8 @@ struct Report {
     default: Option<String>,
     devices: Vec<Found>,
     absent: Vec<Absent>,
+    /// Platforms and devices of a backend that has others.
+    left_out: Vec<Absent>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +52,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                     memory_bytes: device.total_memory(),
                     gpu: device.is_gpu(),
                 }));
+                report.left_out.extend(kind.left_out().iter().map(|error| Absent {
+                    backend: kind.to_string(),
+                    reason: terminal::one_line(&error.to_string()),
+                }));
                 continue;
             }
             Err(error) => terminal::one_line(&error.to_string()),
@@ -74,6 +80,8 @@ impl Report {
         });
         let absent = (self.absent.iter())
             .map(|Absent { backend, reason }| format!("{backend:<9} absent: {reason}"));
-        found.chain(absent).collect()
+        let left_out = (self.left_out.iter())
+            .map(|Absent { backend, reason }| format!("{backend:<9} left out: {reason}"));
+        found.chain(absent).chain(left_out).collect()
     }
 }

@@ -43,6 +43,12 @@ impl Platform {
         unsafe { text(query!(clGetPlatformInfo(self.0, sys::CL_PLATFORM_NAME))) }
     }
 
+    /// The newest OpenCL that it implements, as in `OpenCL 3.0 CUDA 13.0.84`.
+    pub fn version(self) -> Result<String> {
+        // SAFETY: a platform is always live.
+        unsafe { text(query!(clGetPlatformInfo(self.0, sys::CL_PLATFORM_VERSION))) }
+    }
+
     /// Its devices, of every type.
     #[doc(alias = "clGetDeviceIDs")]
     pub fn devices(self) -> Result<Vec<Device>> {
@@ -85,6 +91,17 @@ impl Device {
     pub fn name(self) -> Result<String> {
         // SAFETY: a device is always live.
         unsafe { text(query!(clGetDeviceInfo(self.0, sys::CL_DEVICE_NAME))) }
+    }
+
+    /// The newest OpenCL that it supports, which may be older than [its platform's](Platform::version).
+    pub fn version(self) -> Result<String> {
+        // SAFETY: a device is always live.
+        unsafe { text(query!(clGetDeviceInfo(self.0, sys::CL_DEVICE_VERSION))) }
+    }
+
+    /// Whether it can run commands now.
+    pub fn is_available(self) -> Result<bool> {
+        Ok(self.number::<u32>(sys::CL_DEVICE_AVAILABLE)? != 0)
     }
 
     /// The maker's PCI vendor number, such as `0x10de` for NVIDIA.

@@ -47,7 +47,12 @@ fn kind(call: &str, status: cl_int) -> ErrorKind {
     let waits = matches!(call, "clWaitForEvents" | "clGetEventInfo" | "clFinish");
     let allocates = matches!(
         call,
-        "clCreateBuffer" | "clCreateImage" | "clEnqueueMapBuffer" | "clEnqueueMigrateMemObjects"
+        "clCreateBuffer"
+            | "clCreateSubBuffer"
+            | "clCreateImage"
+            | "clCreateCommandQueue"
+            | "clEnqueueMapBuffer"
+            | "clEnqueueMigrateMemObjects"
     );
     match status {
         // OpenCL promises nothing about a context once one of its commands has failed.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, Result};
@@ -47,6 +48,12 @@ impl BackendKind {
                 "the {self} driver does not work (set {VARIABLE}=cpu to run without it)"
             ))),
         }
+    }
+
+    /// What [`Self::devices`] passes over beside the devices that it finds, such as an OpenCL
+    /// platform that fails or a device that is too old. Each error names one, and says why.
+    pub fn left_out(self) -> Vec<Error> {
+        backend::left_out(self)
     }
 
     fn devices_if_any(self) -> Result<Vec<Device>> {
@@ -163,6 +170,22 @@ fn listing() -> String {
     let names: Vec<String> =
         devices.map(|device| format!("{device} ({})", device.name())).collect();
     format!("the devices are {}", names.join(", "))
+}
+
+/// The same as [`Device::find`], so that a parser of arguments can take a `Device`.
+///
+/// ```
+/// let device: memlane::Device = "cpu".parse()?;
+/// assert_eq!(device.to_string(), "cpu");
+/// assert!("abacus".parse::<memlane::Device>().is_err());
+/// # Ok::<(), memlane::Error>(())
+/// ```
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::find(name)
+    }
 }
 
 impl fmt::Display for Device {

@@ -33,11 +33,20 @@ impl Session {
         unsafe {
             let buffer =
                 Buffer::create(self.context, MemFlags::READ_WRITE, bytes, ptr::null_mut())?;
-            // A first write makes a lazy driver allocate. Migrating the buffer would too, but
-            // NVIDIA's driver crashes on that while other threads use the context.
+            self.commit(buffer).map(|()| block(buffer))
+        }
+    }
+
+    /// Makes a lazy driver allocate, by a first write. Migrating the buffer would too, but NVIDIA's
+    /// driver crashes on that while other threads use the context.
+    ///
+    /// # Safety
+    /// The buffer is new, and holds no data. It is released if this fails.
+    pub(super) unsafe fn commit(&self, buffer: Buffer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
             self.run_chore(|queue| queue.fill(buffer, 0, 1, &[0]))
-                .inspect_err(|_| drop(buffer.release()))?;
-            Ok(block(buffer))
+                .inspect_err(|_| drop(buffer.release()))
         }
     }
 

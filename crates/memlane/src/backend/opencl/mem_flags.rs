@@ -24,6 +24,10 @@ impl BufferFlags for OpenCl {
         let data = ptr::with_exposed_provenance_mut(host);
         // SAFETY: the context is live, and the caller vouches for the host memory.
         let made = unsafe { Buffer::create(self.session.context, config.into(), bytes, data) }?;
+        if host == 0 {
+            // SAFETY: the buffer is new, and was given no data.
+            unsafe { self.session.commit(made) }?;
+        }
         let is_read_in_place = config.location == MemLocation::KeepInPlace
             && matches!(config.host_access, HostAccess::ReadWrite | HostAccess::ReadOnly);
         Ok(Place { host: if is_read_in_place { host } else { 0 }, ..blocks::block(made) })

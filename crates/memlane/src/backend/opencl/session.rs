@@ -5,7 +5,9 @@ use std::sync::{Arc, Weak};
 
 use memlane_core::opencl::{Context, Device, Event, Queue};
 use memlane_core::{Error, ErrorKind, Result};
-use memlane_sys::opencl::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY};
+use memlane_sys::opencl::{
+    CL_MAP_FAILURE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
+};
 
 use crate::sync::Mutex;
 
@@ -40,7 +42,8 @@ impl Session {
         Ok(Arc::new(Self { device, context, chores: Mutex::new(chores) }))
     }
 
-    /// Runs one command apart from every stream, and waits for it.
+    /// Runs one command apart from every stream, and waits for it. Chores make a lazy driver
+    /// allocate, so a lack of resources is `OutOfMemory` whichever call reports it.
     ///
     /// # Safety
     /// `command` returns an event that it owns.
@@ -49,16 +52,14 @@ impl Session {
         command: impl FnOnce(Queue) -> Result<Event>,
     ) -> Result<()> {
         let chores = self.chores.lock();
-        let event = command(*chores)?;
+        let event = command(*chores).map_err(as_lack_of_memory)?;
         // SAFETY: the queue is live, and the event is ours until it is released.
         unsafe {
             let outcome = chores.flush().and(event.wait());
             // A wait only says that the command failed; its status says why.
             let outcome = outcome.map_err(|error| match event.is_complete() {
-                Err(cause) if is_lack_of_memory(&cause) => {
-                    Error::new(ErrorKind::OutOfMemory, cause.to_string())
-                }
-                _ => error,
+                Err(cause) if is_lack_of_memory(&cause) => as_lack_of_memory(cause),
+                _ => as_lack_of_memory(error),
             });
             outcome.and(event.release())
         }
@@ -66,7 +67,20 @@ impl Session {
 }
 
 fn is_lack_of_memory(error: &Error) -> bool {
-    matches!(error.code(), Some(CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY))
+    let codes = [
+        CL_MEM_OBJECT_ALLOCATION_FAILURE,
+        CL_OUT_OF_HOST_MEMORY,
+        CL_OUT_OF_RESOURCES,
+        CL_MAP_FAILURE,
+    ];
+    error.code().is_some_and(|code| codes.contains(&code))
+}
+
+fn as_lack_of_memory(error: Error) -> Error {
+    if error.kind() == ErrorKind::OutOfMemory || !is_lack_of_memory(&error) {
+        return error;
+    }
+    Error::new(ErrorKind::OutOfMemory, error.to_string())
 }
 
 impl Drop for Session {

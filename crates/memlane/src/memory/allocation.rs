@@ -147,7 +147,7 @@ impl Allocation {
         allocation
     }
 
-    pub(super) fn is_pooled(&self) -> bool {
+    pub(crate) fn is_pooled(&self) -> bool {
         matches!(self.backing, Backing::DevicePool(_) | Backing::PinnedPool(_))
     }
 }

@@ -16,14 +16,14 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::Parked;
 use super::parked::Stored;
 use super::plan::Plan;
-use super::restore::{Restorer, RingSize, temporary};
+use super::restore::{Restorer, scratch_bytes, temporary};
 use crate::backend::ALIGNMENT;
 use crate::context::Stream;
 use crate::diagnostics::Bytes;
 use crate::memory::{Allocation, Part, Span, View};
 
-/// The buffers for unpacking take at most the budget, divided by this.
-const RING_DIVISOR: usize = 8;
+/// The scratch buffer for unpacking takes at most the budget, divided by this.
+const SCRATCH_DIVISOR: usize = 8;
 
 /// A model that runs in less device memory than it takes: the next layers arrive while the present one
 /// computes, pass after pass.
@@ -170,13 +170,13 @@ impl Inner {
     fn new(on: &Stream, mut layers: Vec<Layer>, budget: usize) -> Result<Self> {
         let sizes: Vec<_> = layers.iter().map(Layer::bytes).collect();
         let largest = sizes.iter().copied().max().unwrap_or(0);
-        // The ring never costs the overlap of two buffers, nor a model that just fits its place.
+        // The scratch buffer never costs the overlap of two buffers, nor a model that just fits its place.
         let fits = sizes.iter().sum::<usize>() <= budget;
         let spare = if fits { 0 } else { budget.saturating_sub(2 * largest) };
         let tensors = layers.iter().flat_map(|layer| &layer.parked);
-        let ring = RingSize::of(&mut tensors.flat_map(|tensor| &tensor.chunks))
-            .within(spare.min(budget / RING_DIVISOR));
-        let plan = Plan::new(&sizes, budget - ring.bytes()).ok_or_else(|| {
+        let scratch = scratch_bytes(&mut tensors.flat_map(|tensor| &tensor.chunks));
+        let scratch = if scratch <= spare.min(budget / SCRATCH_DIVISOR) { scratch } else { 0 };
+        let plan = Plan::new(&sizes, budget - scratch).ok_or_else(|| {
             let (budget, largest) = (Bytes(budget), Bytes(largest));
             let message =
                 format!("a budget of {budget} does not hold the largest layer, of {largest}");
@@ -194,7 +194,8 @@ impl Inner {
         for _ in 0..plan.buffers {
             buffers.push(Buffer { memory: temporary(&stream, plan.buffer_bytes)?, holds: None });
         }
-        let (mut restorer, mut unneeded) = (Restorer::new(&stream, ring)?, Vec::new());
+        let (mut restorer, mut unneeded) = (Restorer::new(&stream, scratch)?, Vec::new());
+        restorer.copy_ahead()?;
         for layer in &mut layers {
             if let Some(mut memory) = layer.resident.take() {
                 layer.restore(&mut restorer, &mut memory)?;

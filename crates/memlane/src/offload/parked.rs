@@ -4,15 +4,17 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::chunk::{self, Chunk};
 use super::park::park;
-use super::restore::{Restorer, RingSize, temporary};
+use super::restore::{Restorer, scratch_bytes, temporary};
 use crate::context::Stream;
 use crate::memory::{Source, Span, SpanMut, Target};
+use crate::sync::Mutex;
 use crate::transfer::check_lengths;
 
 /// A copy of device memory in pinned host memory, packed if that pays.
@@ -62,7 +64,7 @@ impl<T: Pod> Parked<T> {
     /// Writes the elements to `target`, in order with other work on it, and returns without waiting.
     ///
     /// The target may be of any kind, and of any context. Between backends the bytes pass through
-    /// the host, as they do for [`Stream::copy`]. Up to 90 MiB of device memory is borrowed from the
+    /// the host, as they do for [`Stream::copy`]. Up to 30 MiB of device memory is borrowed from the
     /// pool if there is room for it.
     ///
     /// # Errors
@@ -105,6 +107,8 @@ pub(super) struct Stored {
     pub(super) chunks: Vec<Chunk>,
     /// The plain size.
     pub(super) bytes: usize,
+    /// The stream that copied ahead for the last restore, kept for the next one, of this or another copy.
+    ahead: Mutex<Option<Arc<Stream>>>,
 }
 
 impl Stored {
@@ -116,7 +120,8 @@ impl Stored {
             return Self::new(stream, linear.span());
         }
         let sources: Vec<_> = chunk::ranges(source.bytes).map(|range| source.part(range)).collect();
-        Ok(Self { chunks: park(stream, &sources, Vec::new())?, bytes: source.bytes })
+        let chunks = park(stream, &sources, Vec::new())?;
+        Ok(Self { chunks, bytes: source.bytes, ahead: Mutex::default() })
     }
 
     fn restore(&self, stream: &Stream, target: SpanMut<'_>) -> Result<()> {
@@ -126,6 +131,13 @@ impl Stored {
             self.restore(stream, linear.span_mut())?;
             return stream.copy_span(linear.span(), target);
         }
-        Restorer::new(stream, RingSize::of(&mut self.chunks.iter()))?.restore(&self.chunks, target)
+        let mut restorer = Restorer::new(stream, scratch_bytes(&mut self.chunks.iter()))?;
+        // Another library may rely on nothing but the stream's order for memory of its own.
+        if target.as_span().allocation.is_pooled() && !target.as_span().is_on_host() {
+            let ahead = restorer.copy_ahead()?;
+            let last = std::mem::replace(&mut *self.ahead.lock(), ahead);
+            drop(last);
+        }
+        restorer.restore(&self.chunks, target)
     }
 }

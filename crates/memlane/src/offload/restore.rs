@@ -1,9 +1,14 @@
 //! The way back to the device. All of it is enqueued at once, and needs no host thread after that.
 //!
-//! The copy engine brings a packed chunk into a buffer on the device, and a kernel unpacks it from there.
-//! With a ring of such buffers, and a second stream for the copies, PCIe stays busy while kernels run.
-//! Without any buffer the kernel reads the host's memory itself. That is a little slower and occupies
-//! part of the device meanwhile, but it cannot run out of memory.
+//! A packed chunk is smaller than its target, so the copy engine brings it into the target itself. That
+//! happens on a second stream, which keeps PCIe busy however far the kernels lag, from one call to the
+//! next too. The caller's stream then moves the chunk to a scratch buffer, and unpacks it from there.
+//!
+//! Without a scratch buffer the kernel reads the host's memory itself. That is a little slower and
+//! occupies part of the device meanwhile, but it cannot run out of memory.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
 
 use memlane_core::{ErrorKind, Result};
 
@@ -13,95 +18,73 @@ use crate::backend::codec::Pass;
 use crate::context::Stream;
 use crate::memory::{Allocation, Part, Span, SpanMut};
 
-/// The most buffers in the ring.
-const RING: usize = 3;
 /// The kernel reads a smaller chunk itself, which saves more time than the copy engine would.
-const MIN_BUFFERED: usize = 1 << 20;
-/// Fewer packed bytes than this do not repay the making of a second stream.
-const MIN_OVERLAPPED: usize = 64 << 20;
+const MIN_COPIED: usize = 1 << 20;
 
 /// Restores chunks on one stream.
 pub(super) struct Restorer {
     stream: Stream,
-    /// The stream that fills the ring. It is `stream` itself unless there are several buffers.
-    copies: Stream,
-    /// The one that was used longest ago comes first.
-    ring: Vec<Part<u8>>,
+    scratch: Option<Part<u8>>,
+    /// The stream that crosses PCIe. Without it, `stream` copies straight to the scratch buffer.
+    ahead: Option<Arc<Stream>>,
 }
 
-/// The buffers that would serve some chunks best.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct RingSize {
-    buffers: usize,
-    each: usize,
-}
-
-impl RingSize {
-    pub(super) fn of(chunks: &mut dyn Iterator<Item = &Chunk>) -> Self {
-        let (mut total, mut each) = (0, 0);
-        for chunk in chunks.filter(|chunk| chunk.is_packed && chunk.stored >= MIN_BUFFERED) {
-            (total, each) = (total + chunk.stored, each.max(chunk.stored));
-        }
-        Self { buffers: if total < MIN_OVERLAPPED { total.min(1) } else { RING }, each }
-    }
-
-    /// As many of the buffers as `bytes` hold.
-    pub(super) fn within(self, bytes: usize) -> Self {
-        Self { buffers: self.buffers.min(bytes / self.each.max(1)), ..self }
-    }
-
-    pub(super) fn bytes(self) -> usize {
-        self.buffers * self.each
-    }
+/// The size of a scratch buffer that serves all of `chunks`. It is 0 if they have no use for one.
+pub(super) fn scratch_bytes(chunks: &mut dyn Iterator<Item = &Chunk>) -> usize {
+    let copied = chunks.filter(|chunk| chunk.is_packed && chunk.stored >= MIN_COPIED);
+    copied.map(|chunk| chunk.stored).max().unwrap_or(0)
 }
 
 impl Restorer {
-    /// Takes as much of the ring as the device has room for.
-    pub(super) fn new(stream: &Stream, size: RingSize) -> Result<Self> {
-        let mut ring = Vec::new();
-        let buffers = if stream.shared().gate.capabilities.packs { size.buffers } else { 0 };
-        while ring.len() < buffers {
-            match Allocation::on_device(stream, size.each) {
-                Ok(buffer) => ring.push(Part::new(buffer, size.each)),
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => break,
-                Err(error) => return Err(error),
-            }
+    /// Does without the scratch buffer if the device has no room for it.
+    pub(super) fn new(stream: &Stream, scratch_bytes: usize) -> Result<Self> {
+        let wanted = scratch_bytes > 0 && stream.shared().gate.capabilities.packs;
+        let scratch = if wanted { if_room(temporary(stream, scratch_bytes))? } else { None };
+        Ok(Self { stream: stream.clone(), scratch, ahead: None })
+    }
+
+    /// Lets copies run ahead of the stream. All work on the targets must be listed with them, as it is
+    /// for memory of our own. Returns the stream that it uses, which later calls share while it lives.
+    pub(super) fn copy_ahead(&mut self) -> Result<Option<Arc<Stream>>> {
+        if self.scratch.is_some() {
+            self.stream.timeline().queue.check_not_captured()?;
+            self.ahead = if_room(companion(&self.stream))?;
         }
-        let copies = match (ring.len() > 1).then(|| stream.context().create_stream()) {
-            Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
-            Some(Ok(copies)) => copies,
-            _ => stream.clone(),
-        };
-        Ok(Self { stream: stream.clone(), copies, ring })
+        Ok(self.ahead.clone())
     }
 
     /// Starts to restore `chunks`, which were parked from as many bytes as `target` has. That is
     /// linear memory of the stream's context.
     pub(super) fn restore(&mut self, chunks: &[Chunk], mut target: SpanMut<'_>) -> Result<()> {
         for (chunk, range) in chunks.iter().zip(chunk::ranges(target.len())) {
-            let target = target.reborrow().part(range);
-            match chunk.is_packed {
-                true => self.restore_packed(chunk.span(), target)?,
-                false => self.stream.copy_span(chunk.span(), target)?,
-            }
+            self.restore_chunk(chunk, target.reborrow().part(range))?;
         }
         Ok(())
     }
 
-    fn restore_packed(&mut self, packed: Span<'_>, target: SpanMut<'_>) -> Result<()> {
-        let (stream, home) = (&self.stream, packed.home());
-        let capabilities = &stream.shared().gate.capabilities;
+    /// As [`Self::restore`], for one chunk.
+    pub(super) fn restore_chunk(&mut self, chunk: &Chunk, mut target: SpanMut<'_>) -> Result<()> {
+        let (stream, packed) = (&self.stream, chunk.span());
+        if !chunk.is_packed {
+            return stream.copy_span(packed, target);
+        }
+        let (capabilities, home) = (&stream.shared().gate.capabilities, packed.home());
         if !capabilities.packs {
             // The device that packed it must unpack it too.
             let mut plain = temporary(home, target.len())?;
             unpack(home, packed, plain.span_mut())?;
             return stream.copy_span(plain.span(), target);
         }
-        if let Some(buffer) = self.ring.first_mut().filter(|_| packed.bytes >= MIN_BUFFERED) {
-            self.copies.copy_span(packed, buffer.span_mut().part(0..packed.bytes))?;
-            let outcome = unpack(stream, buffer.span().part(0..packed.bytes), target);
-            self.ring.rotate_left(1);
-            return outcome;
+        if let Some(scratch) = self.scratch.as_mut().filter(|_| packed.bytes >= MIN_COPIED) {
+            let mut near = scratch.span_mut().part(0..packed.bytes);
+            if let Some(ahead) = &self.ahead {
+                let mut landed = target.reborrow().part(0..packed.bytes);
+                ahead.copy_span(packed, landed.reborrow())?;
+                stream.copy_span(landed.as_span(), near.reborrow())?;
+            } else {
+                stream.copy_span(packed, near.reborrow())?;
+            }
+            return unpack(stream, near.as_span(), target);
         }
         if capabilities.domain == home.shared().gate.capabilities.domain {
             home.shared().gate.check()?;
@@ -113,15 +96,29 @@ impl Restorer {
     }
 }
 
-impl Drop for Restorer {
-    fn drop(&mut self) {
-        // The stream has waited for every copy, so a write here stands for them. The pool then finds only
-        // this stream's work on the buffers, and can hand them out again at once.
-        if self.copies != self.stream {
-            for buffer in &self.ring {
-                let _ = self.stream.run(&[buffer.span().write()], None, &mut |_| Ok(()));
-            }
-        }
+/// The stream that copies ahead of `stream`. Each has its own, so that one which is held up delays no other.
+fn companion(stream: &Stream) -> Result<Arc<Stream>> {
+    thread_local! {
+        /// By the id of the timeline that they serve. Whoever restores with one keeps it alive.
+        static COMPANIONS: RefCell<Vec<(u64, Weak<Stream>)>> = const { RefCell::new(Vec::new()) };
+    }
+    let id = stream.timeline().id;
+    let find = |all: &RefCell<Vec<(u64, Weak<Stream>)>>| {
+        all.borrow_mut().retain(|(_, companion)| companion.strong_count() > 0);
+        all.borrow().iter().find(|(served, _)| *served == id)?.1.upgrade()
+    };
+    if let Ok(Some(found)) = COMPANIONS.try_with(find) {
+        return Ok(found);
+    }
+    let made = Arc::new(stream.context().create_stream()?);
+    let _ = COMPANIONS.try_with(|all| all.borrow_mut().push((id, Arc::downgrade(&made))));
+    Ok(made)
+}
+
+fn if_room<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 

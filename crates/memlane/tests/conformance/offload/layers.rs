@@ -11,7 +11,7 @@ tests![
     layers_may_be_asked_for_in_any_order,
     only_what_does_not_fit_moves_in_a_pass,
     the_next_layer_arrives_while_the_present_one_computes.gated(),
-    large_layers_stream_through_a_ring.on(&[Cuda]).needs_a_card().when(is_full_size),
+    large_layers_are_copied_ahead_of_their_unpacking.on(&[Cuda]).needs_a_card().when(is_full_size),
     a_budget_below_the_largest_layer_and_a_missing_layer_are_refused,
 ];
 
@@ -121,7 +121,7 @@ fn the_next_layer_arrives_while_the_present_one_computes(ctx: &Context) -> Outco
     Ok(())
 }
 
-fn large_layers_stream_through_a_ring(ctx: &Context) -> Outcome {
+fn large_layers_are_copied_ahead_of_their_unpacking(ctx: &Context) -> Outcome {
     let tensor = |seed| bytemuck::cast_slice(&large_weights(ctx, 4 * MIB, seed)).to_vec();
     let model: Model = (0..24).map(|n| vec![tensor(2 * n), tensor(2 * n + 1)]).collect();
     let mut layers = stream(ctx, &model, 72 * MIB)?;

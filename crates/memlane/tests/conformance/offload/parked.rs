@@ -11,9 +11,10 @@ tests![
     a_copy_restores_into_other_contexts_and_backends,
     a_target_of_another_length_is_refused_untouched,
     chunks_are_judged_one_by_one.when(is_full_size),
-    many_chunks_pass_through_the_ring.on(&[Cuda]).needs_a_card().when(is_full_size),
+    many_chunks_come_back_again_and_again.on(&[Cuda]).needs_a_card().when(is_full_size),
     parking_and_restoring_need_no_device_memory.when(is_full_size),
     parking_and_restoring_are_ordered_with_other_streams,
+    a_copy_that_runs_ahead_still_waits_for_its_targets_readers.when(is_full_size),
     a_restore_returns_while_its_stream_is_held_up.gated(),
     the_copy_counts_in_the_statistics_until_it_is_dropped,
     a_copy_past_the_pinned_limit_is_refused_and_leaves_nothing,
@@ -73,7 +74,7 @@ fn chunks_are_judged_one_by_one(ctx: &Context) -> Outcome {
     Ok(())
 }
 
-fn many_chunks_pass_through_the_ring(ctx: &Context) -> Outcome {
+fn many_chunks_come_back_again_and_again(ctx: &Context) -> Outcome {
     let data = [weights(5 * CHUNK, 1), noise(CHUNK, 2), weights(2 * CHUNK + 5, 3)].concat();
     let parked = park(ctx, &data)?;
     for lap in 0..3 {
@@ -115,6 +116,21 @@ fn parking_and_restoring_are_ordered_with_other_streams(ctx: &Context) -> Outcom
     second.copy(&target, &mut source)?;
     assert_same(&source.to_vec()?, &data, "a read after the restore");
     assert_same(&earlier.to_vec()?, &vec![0; data.len()], "a read before it");
+    Ok(())
+}
+
+fn a_copy_that_runs_ahead_still_waits_for_its_targets_readers(ctx: &Context) -> Outcome {
+    let (kernels, data, old) =
+        (Kernels::load(ctx)?, weights(2 * MIB, 1), noise::<u8>(2 * MIB + 1, 2));
+    let (parked, mut seen) = (park(ctx, &data)?, DeviceBuffer::zeros(ctx, old.len()));
+    for reader in [ctx.stream(), &ctx.create_stream()?] {
+        let mut target = DeviceBuffer::from_slice(ctx, &old)?;
+        kernels.delay(reader)?;
+        reader.copy(&target, &mut seen)?;
+        parked.restore(ctx, &mut target.view_mut(1..))?;
+        assert_same(&target.to_vec()?, &[&old[..1], &data].concat(), "the target");
+        assert_same(&seen.to_vec()?, &old, "the earlier read");
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::backend::{Place, Space};
 const WARPS: usize = 4;
 /// The blocks of a kernel whose records cross PCIe. A warp waits for two round trips for each tile, so
 /// it takes more of them to fill the link than for a plain copy.
-const PCIE_BLOCKS: usize = 128;
+const PCIE_BLOCKS: usize = 256;
 
 impl Cuda {
     pub(super) unsafe fn codec(

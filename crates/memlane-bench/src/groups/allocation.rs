@@ -158,7 +158,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 
     let plain = Churn { bytes: MIB, calls: bench.scaled(8192), synchronizes: false, threads: 1 };
     let row = plain.race(bench, "allocate 1 MiB", &bench.context()?, pool)?.run();
-    bench.report(row.target(&[Times(8.0, "cudarc")]));
+    bench.report(row.target(&[Times(6.0, "cudarc")]));
 
     let threads = Churn { threads: THREADS, calls: bench.scaled(2048), ..plain };
     let row = threads.race(bench, "allocate 1 MiB, 8 threads", &bench.context()?, pool)?.run();

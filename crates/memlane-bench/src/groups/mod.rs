@@ -15,6 +15,7 @@ mod offload;
 mod opencl;
 mod pinning;
 mod pipeline;
+mod pool;
 mod prefetch;
 mod save;
 mod slices;
@@ -60,6 +61,7 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("opencl", opencl::run, "1 GiB each way through OpenCL").staged(),
     Group::new("alloc", allocation::run, "allocating and dropping"),
     Group::new("decode", decode::run, "the allocations of a language model's decoding"),
+    Group::new("pool", pool::run, "a serving trace near a limit, and drops of gigabytes"),
     Group::new("graph", graph::run, "replaying 200 small kernels"),
     Group::new("grow", growth::run, "growing a buffer of 1 GiB by 2 MiB"),
     Group::new("prefetch", prefetch::run, "a first pass over 32 MiB of managed memory"),

@@ -22,12 +22,22 @@ unsafe impl Sync for DriverPool {}
 
 impl DriverPool {
     pub(crate) fn new(cuda: &Cuda) -> Result<Self> {
+        Self::with_limit(cuda, 0)
+    }
+
+    /// A pool that holds at most `limit` bytes, or for 0 any number. Drivers before 12.2 refuse a limit.
+    pub(crate) fn with_limit(cuda: &Cuda, limit: usize) -> Result<Self> {
         let location = CUmemLocation {
             type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
             id: cuda.device.as_raw(),
         };
         let allocation = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        let properties = CUmemPoolProps { allocType: allocation, location, ..Default::default() };
+        let properties = CUmemPoolProps {
+            allocType: allocation,
+            location,
+            maxSize: limit,
+            ..Default::default()
+        };
         let (driver, mut pool, mut threshold) = (cuda.driver, ptr::null_mut(), u64::MAX);
         // SAFETY: the pointers are valid for the calls, and the threshold is a `u64`.
         unsafe {

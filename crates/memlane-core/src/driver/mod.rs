@@ -55,6 +55,7 @@ pub use memlane_sys::driver::{
 };
 pub use module::{LaunchConfig, Parameter};
 pub use stream::{CaptureMode, CaptureStatus};
+pub use virtual_memory::PhysicalSharing;
 
 /// The process that first started the driver, or 0.
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);

@@ -3,11 +3,12 @@
 //! Every size and address here is a multiple of the [granularity](Driver::virtual_granularity).
 
 use memlane_sys::driver::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationProp,
-    CUmemAllocationType, CUmemLocation, CUmemLocationType,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType, CUmemLocation,
+    CUmemLocationType,
 };
 
-use super::{Device, DevicePtr, Driver, PhysicalMemory};
+use super::{Device, DeviceAttribute, DevicePtr, Driver, PhysicalMemory};
 use crate::Result;
 
 fn location(device: Device) -> CUmemLocation {
@@ -20,6 +21,17 @@ fn properties(device: Device) -> CUmemAllocationProp {
         location: location(device),
         ..Default::default()
     }
+}
+
+/// What else may reach [physical memory](Driver::physical_create_shared), besides cards. Memory from
+/// `cuMemAlloc` allows all that the card can do, but physical memory only what was asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PhysicalSharing {
+    /// Network adapters, by GPUDirect RDMA.
+    pub rdma: bool,
+    /// Other processes, to which it is exported as a file descriptor.
+    pub file_descriptor: bool,
 }
 
 impl Driver {
@@ -57,9 +69,37 @@ impl Driver {
     /// Allocates memory that has no address yet. It is not zeroed.
     #[doc(alias = "cuMemCreate")]
     pub fn physical_create(self, device: Device, bytes: usize) -> Result<PhysicalMemory> {
-        let mut memory = 0;
+        self.physical_create_shared(device, bytes, PhysicalSharing::default())
+    }
+
+    /// All the sharing that the card supports.
+    pub fn physical_sharing(self, device: Device) -> Result<PhysicalSharing> {
+        let has = |attribute| self.device_attribute(device, attribute).map(|value| value != 0);
+        Ok(PhysicalSharing {
+            rdma: has(
+                DeviceAttribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+            )?,
+            file_descriptor: has(
+                DeviceAttribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+            )?,
+        })
+    }
+
+    /// Like [`physical_create`](Self::physical_create), for memory that others may be given.
+    pub fn physical_create_shared(
+        self,
+        device: Device,
+        bytes: usize,
+        sharing: PhysicalSharing,
+    ) -> Result<PhysicalMemory> {
+        let (mut memory, mut properties) = (0, properties(device));
+        properties.allocFlags.gpuDirectRDMACapable = sharing.rdma.into();
+        if sharing.file_descriptor {
+            properties.requestedHandleTypes =
+                CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        }
         // SAFETY: both pointers are to locals of the right type.
-        unsafe { call!(self, cuMemCreate(&mut memory, bytes, &properties(device), 0)) }?;
+        unsafe { call!(self, cuMemCreate(&mut memory, bytes, &properties, 0)) }?;
         Ok(PhysicalMemory(memory))
     }
 
@@ -107,7 +147,7 @@ impl Driver {
         unsafe { call!(self, cuMemSetAccess(address, bytes, &access, 1)) }
     }
 
-    /// Undoes a [`map`](Self::map). Part of one cannot be undone.
+    /// Undoes a [`map`](Self::map), or several that lie side by side. Part of one cannot be undone.
     ///
     /// # Safety
     /// The caller owns the mapping, and nothing uses it any more.

@@ -38,6 +38,8 @@ pub(crate) struct Capabilities {
     pub(crate) fails_alone: bool,
     /// Whether a new block is sure to hold zeros.
     pub(crate) allocates_zeros: bool,
+    /// Whether freeing or unregistering a block waits for the work of every queue. Unmapping never does.
+    pub(crate) frees_wait: bool,
     /// Whether kernels are [closures](super::HostFunction).
     pub(crate) host_kernels: bool,
     /// Whether host and device may use [`Space::Managed`](super::Space::Managed) memory at the same

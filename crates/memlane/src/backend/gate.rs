@@ -60,12 +60,12 @@ impl Gate {
         }
     }
 
-    /// Makes one backend call.
+    /// Makes one backend call. If that lacks memory, the device's caches give way and it is made again.
     #[inline]
     pub(crate) fn call<R>(
         &self,
         call: Call,
-        f: impl FnOnce(&dyn Backend) -> Result<R>,
+        mut f: impl FnMut(&dyn Backend) -> Result<R>,
     ) -> Result<R> {
         let waits = matches!(call, Call::SynchronizeEvent | Call::SynchronizeQueue);
         // A wait must really wait even after a fatal error, since its caller may free memory next;
@@ -79,7 +79,31 @@ impl Gate {
             }
             return Err(fault);
         }
-        f(self.backend()).map_err(|error| self.note(error))
+        f(self.backend()).or_else(|error| self.retry(call, error, &mut f))
+    }
+
+    #[cold]
+    fn retry<R>(
+        &self,
+        call: Call,
+        mut error: Error,
+        f: &mut dyn FnMut(&dyn Backend) -> Result<R>,
+    ) -> Result<R> {
+        // A pool makes room for blocks itself, giving up no more than it must. A release is never
+        // repeated, since its handle may have gone.
+        let may_repeat = !matches!(call, Call::Allocate | Call::Release);
+        for wait in [false, true] {
+            if may_repeat
+                && error.kind() == ErrorKind::OutOfMemory
+                && super::make_caches_give_way(self, wait)
+            {
+                error = match f(self.backend()) {
+                    Ok(value) => return Ok(value),
+                    Err(error) => error,
+                };
+            }
+        }
+        Err(self.note(error))
     }
 
     /// The backend itself, for naming it to another backend or asking which extensions it has.

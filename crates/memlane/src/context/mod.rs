@@ -6,6 +6,7 @@ mod device;
 mod event;
 #[cfg(feature = "unstable-testing")]
 mod hooks;
+mod limits;
 mod stats;
 mod stream;
 
@@ -19,7 +20,7 @@ use memlane_core::{ContextFlags, MemoryCopyKind, Result};
 use crate::backend::{self, Backend, Call, Gate, Queue};
 
 use crate::order::Orphans;
-use crate::pool::{Arena, Pool, Purpose, Slots, Upstream};
+use crate::pool::{Arena, OwnedPool, Preference, Purpose, Slots, Upstream};
 
 use crate::diagnostics::trace;
 use crate::sync::ThreadPool;
@@ -59,8 +60,8 @@ pub struct Context(pub(crate) Stream);
 pub(crate) struct Shared {
     pub(crate) device: Device,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) memory: Pool,
-    pub(crate) pinned: Pool,
+    pub(crate) memory: OwnedPool,
+    pub(crate) pinned: OwnedPool,
     pub(crate) pinned_arena: Arc<Arena>,
     pub(crate) slots: Slots,
     pub(crate) thread_pool: Arc<ThreadPool>,
@@ -78,11 +79,11 @@ impl Shared {
             thread_pool: Arc::clone(&thread_pool),
             purpose,
         };
-        let pinned = Pool::new(upstream(Purpose::Pinned), usize::MAX, PINNED_CACHE);
+        let pinned = OwnedPool::new(upstream(Purpose::Pinned), Preference::Slabs, PINNED_CACHE);
         let cache = gate.capabilities.total_memory / CACHE_DIVISOR;
         Ok(Self {
             device: device.clone(),
-            memory: Pool::new(upstream(Purpose::Device), usize::MAX, cache),
+            memory: OwnedPool::new(upstream(Purpose::Device), Preference::from_env()?, cache),
             pinned_arena: pinned.create_arena(0),
             pinned,
             slots: Slots::new(upstream(Purpose::Pinned)),
@@ -104,15 +105,6 @@ impl Shared {
         };
         trace!(bytes, ?kind, device = %self.device, "transfer");
         self.moved[kind as usize].fetch_add(bytes as u64, Relaxed);
-    }
-
-    /// Sets a pool's limit. Slabs that are busy now go at a later drop or synchronize.
-    fn set_limit(&self, pool: &Pool, bytes: usize) {
-        pool.accounting.limit.store(bytes, Relaxed);
-        if !self.gate.is_forked() && pool.accounting.reserved.load(Relaxed) > bytes {
-            // A failure leaves the slab counted, and the next call that needs the device reports it.
-            let _ = pool.trim();
-        }
     }
 }
 
@@ -141,7 +133,7 @@ impl Context {
     /// Opens [`Device::best`].
     ///
     /// # Errors
-    /// Fails if `MEMLANE_DEVICE` names no device, or if a driver is installed but does not work.
+    /// Fails if `MEMLANE_DEVICE` names no device or `MEMLANE_POOL` no kind of pool, or if a driver is installed but does not work.
     pub fn new() -> Result<Self> {
         Device::best()?.create_context()
     }
@@ -188,30 +180,6 @@ impl Context {
         self.shared().gate.call(Call::Query, |backend| backend.flags())
     }
 
-    /// Caps [`Stats::reserved_bytes`]. There is no cap by default.
-    ///
-    /// Cached memory gives way to the cap at once. Live memory stays, and while it is above the cap
-    /// the pool does not grow.
-    pub fn set_memory_limit(&self, bytes: usize) {
-        self.shared().set_limit(&self.shared().memory, bytes);
-    }
-
-    /// Caps the pinned memory behind [`PageLockedMemory`](crate::PageLockedMemory), in the same
-    /// way. There is no cap by default. Staging has [its own](Self::set_staging_limit).
-    pub fn set_pinned_limit(&self, bytes: usize) {
-        self.shared().set_limit(&self.shared().pinned, bytes);
-    }
-
-    /// Caps [`Stats::cached_bytes`], the unused device memory that is kept for later allocations.
-    /// By default it is a sixteenth of the device's memory.
-    pub fn set_cache_limit(&self, bytes: usize) {
-        let shared = self.shared();
-        shared.memory.accounting.cache_limit.store(bytes, Relaxed);
-        if !shared.gate.is_forked() {
-            shared.memory.keep_within_bounds();
-        }
-    }
-
     /// Caps the pinned memory that slices and files pass through. By default it is 128 MiB.
     ///
     /// A transfer that finds none left takes 64 KiB more, rather than wait for another stream.
@@ -240,7 +208,7 @@ impl Context {
             live_bytes: device.live(),
             peak_bytes: device.peak.load(Relaxed),
             reserved_bytes: device.reserved.load(Relaxed),
-            cached_bytes: if shared.gate.is_forked() { 0 } else { shared.memory.unused_bytes() },
+            cached_bytes: if shared.gate.is_forked() { 0 } else { shared.memory.cached_bytes() },
             pinned_bytes: pinned.reserved.load(Relaxed) + staging_bytes,
             pinned_live_bytes: pinned.live(),
             staging_bytes,

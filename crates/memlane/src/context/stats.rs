@@ -30,7 +30,7 @@ pub struct Stats {
     pub peak_bytes: usize,
     /// Device, managed and array memory taken from the driver. The memory limit caps this.
     pub reserved_bytes: usize,
-    /// The part of `reserved_bytes` in slabs with nothing live in them.
+    /// The part of `reserved_bytes` in pages and slabs with nothing live in them.
     pub cached_bytes: usize,
     /// Host memory that the context has pinned: in use, cached, or for staging. Memory that you
     /// registered is not counted.

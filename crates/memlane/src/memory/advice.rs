@@ -122,10 +122,10 @@ impl Span<'_> {
     }
 
     /// Calls `give`, if the span has pages that a driver moves.
-    fn hint<R: Default>(self, call: Call, give: impl FnOnce(&dyn Hints) -> Result<R>) -> Result<R> {
+    fn hint<R: Default>(self, call: Call, give: impl Fn(&dyn Hints) -> Result<R>) -> Result<R> {
         let has_pages = self.bytes > 0 && self.allocation.place.space == Space::Managed;
         self.allocation.home.shared().gate.call(call, |backend| {
-            backend.hints().filter(|_| has_pages).map_or_else(|| Ok(R::default()), give)
+            backend.hints().filter(|_| has_pages).map_or_else(|| Ok(R::default()), &give)
         })
     }
 

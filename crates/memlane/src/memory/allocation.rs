@@ -2,7 +2,6 @@
 
 use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, Result};
 
@@ -102,25 +101,6 @@ impl Allocation {
             return Ok(Self::empty(home, Space::Device));
         }
         Ok(Self::of_block(home, home.shared().memory.allocate(home.arena(), bytes)?, bytes))
-    }
-
-    /// Like [`Self::on_device`], but written straight into its `Arc`. An allocation is large, and
-    /// copying it there would be a good part of the cost.
-    pub(super) fn shared_on_device(home: &Stream, bytes: usize) -> Result<Arc<Self>> {
-        let pool = &home.shared().memory;
-        let found = if bytes > 0 { pool.allocate_at_hand(home.arena(), bytes) } else { None };
-        let Some(Block { lease, place, mut pending, .. }) = found else {
-            return Self::on_device(home, bytes).map(Arc::new);
-        };
-        trace!(bytes, space = ?place.space, "allocation");
-        let shared = super::handle::shell();
-        // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
-        unsafe {
-            let allocation = Arc::as_ptr(&shared).cast::<Self>().cast_mut();
-            allocation.write(Self::new(home, place, bytes, Backing::DevicePool(lease)));
-            (*allocation).tracker.inherit(&mut pending, bytes);
-            Ok(shared.assume_init())
-        }
     }
 
     /// Pinned memory from the pool, and whether it is known to hold zeros.

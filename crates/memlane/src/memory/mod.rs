@@ -10,7 +10,6 @@ mod buffer;
 mod cast;
 mod configured;
 mod growable;
-mod handle;
 mod host;
 mod linear;
 mod managed;

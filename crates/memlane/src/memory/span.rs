@@ -10,7 +10,6 @@ use std::sync::Arc;
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, MemoryType, Result};
 
 use super::Allocation;
-use super::handle::Handle;
 use crate::backend::{Place, Space};
 use crate::context::Stream;
 
@@ -165,7 +164,7 @@ fn denied(who: &str, write: bool, limit: &str) -> Error {
 
 /// Elements of an allocation that one memory object owns. No two parts overlap.
 pub(crate) struct Part<T> {
-    pub(crate) allocation: Handle,
+    pub(crate) allocation: Arc<Allocation>,
     /// In bytes.
     pub(crate) offset: usize,
     pub(crate) len: usize,
@@ -176,12 +175,7 @@ impl<T> Part<T> {
     /// The first `len` elements of an allocation that holds at least as many.
     #[inline]
     pub(crate) fn new(allocation: Allocation, len: usize) -> Self {
-        Self::shared(Arc::new(allocation), len)
-    }
-
-    #[inline]
-    pub(super) fn shared(allocation: Arc<Allocation>, len: usize) -> Self {
-        Self { allocation: Handle::new(allocation), offset: 0, len, element: PhantomData }
+        Self { allocation: Arc::new(allocation), offset: 0, len, element: PhantomData }
     }
 
     #[inline]
@@ -198,12 +192,7 @@ impl<T> Part<T> {
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let len = std::mem::replace(&mut self.len, at) - at;
         let offset = self.offset + at * size_of::<T>();
-        Self {
-            allocation: Handle::new(Arc::clone(&self.allocation)),
-            offset,
-            len,
-            element: PhantomData,
-        }
+        Self { allocation: Arc::clone(&self.allocation), offset, len, element: PhantomData }
     }
 
     pub(crate) fn cast<U>(self) -> Result<Part<U>> {

@@ -20,7 +20,7 @@ impl Pending {
     }
 
     #[inline]
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Stamp> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Stamp> {
         self.first.iter().chain(self.others.iter().flat_map(|others| others.iter()))
     }
 
@@ -30,9 +30,12 @@ impl Pending {
     }
 
     pub(crate) fn add(&mut self, stamp: Stamp) {
-        if stamp.is_known_done() {
-            return;
+        if !stamp.is_known_done() {
+            self.insert(stamp);
         }
+    }
+
+    fn insert(&mut self, stamp: Stamp) {
         let Some(first) = &mut self.first else {
             self.first = Some(stamp);
             return;
@@ -53,12 +56,24 @@ impl Pending {
         }
     }
 
-    /// Takes over all of `other`'s work.
+    /// Takes over all of `other`'s stamps, even finished ones. So no timeline loses its last
+    /// reference, which would call the driver, and this may be done under a lock.
     #[inline]
     pub(crate) fn absorb(&mut self, other: &mut Self) {
         while let Some(stamp) = other.pop() {
-            self.add(stamp);
+            self.insert(stamp);
         }
+    }
+
+    /// A copy of the work that is not known to have finished.
+    #[inline]
+    pub(crate) fn unfinished(&self) -> Self {
+        let mut copy = Self::default();
+        if !self.is_empty() {
+            let unfinished = self.iter().filter(|stamp| !stamp.is_known_done());
+            unfinished.for_each(|stamp| copy.insert(stamp.clone()));
+        }
+        copy
     }
 
     /// Forgets what is known to have finished.
@@ -69,10 +84,10 @@ impl Pending {
         }
     }
 
-    /// Whether all of it is on the timeline `id`.
+    /// Whether all that is not known to have finished is on the timeline `id`. None has the id 0.
     #[inline]
     pub(crate) fn is_only_on(&self, id: u64) -> bool {
-        self.is_empty() || self.iter().all(|stamp| stamp.timeline.id == id)
+        self.is_empty() || self.iter().all(|stamp| stamp.timeline.id == id || stamp.is_known_done())
     }
 
     /// Asks the driver about the work on timelines other than `except`, and returns whether none

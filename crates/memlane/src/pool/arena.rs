@@ -1,39 +1,29 @@
-//! An arena: the slabs that one stream allocates from.
+//! An arena: the memory that one stream allocates from.
 //!
 //! A dropped block may still be in use. If that work is on the arena's own stream, the block can be
 //! handed out again at once, since the next owner's work queues behind it. If it is on another stream,
 //! the block is *parked* instead, because its next owner would have to wait for that stream. A parked
 //! block returns to the free lists once the work ends, or when memory runs short.
 //!
-//! The block that came back last is kept whole, since the next request is often for the same size. Any
-//! other call first returns it to the free lists, so only the time taken shows that it was kept.
+//! The state is behind a spin lock. The driver is asked about work, and stamps are dropped, only
+//! outside it.
 
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::tlsf::{Fit, NodeId, Tlsf};
-use super::upstream::Slab;
-use super::{Block, Lease};
+use super::sizing::{Class, Request};
+use super::sleep::Sleep;
+use super::tlsf::{Cached, Extent, NodeId, Tlsf};
+use super::waitlist::{Waiting, Waitlist, poll_each};
+use super::{Accounting, Block, Lease};
 use crate::order::Pending;
 use crate::sync::{SpinGuard, SpinLock};
 
-/// Small blocks have slabs of their own, so that they do not break up the large ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    Small,
-    Large,
-}
-
-impl Class {
-    pub(super) const ALL: [Self; 2] = [Self::Small, Self::Large];
-
-    #[inline]
-    pub(super) fn of(size: usize) -> Self {
-        if size < 512 << 10 { Self::Small } else { Self::Large }
-    }
-}
+/// How many [periods](super::allowance::PERIOD) cached memory must lie unused to count as idle.
+pub(super) const IDLE_PERIODS: usize = 4;
 
 /// It has cache lines to itself, so that threads on other streams do not slow it.
 #[derive(Debug)]
@@ -41,29 +31,51 @@ impl Class {
 pub(crate) struct Arena {
     state: SpinLock<ArenaState>,
     abandoned: AtomicBool,
+    /// Whether it can [sleep](super::sleep).
+    pub(super) exclusive: bool,
+}
+
+/// Which cached memory to take out of an arena.
+pub(super) struct Selection<'a> {
+    pub(super) classes: &'a dyn Fn(Class) -> bool,
+    pub(super) wanted: &'a dyn Fn(&Cached<'_>) -> bool,
+    /// `None` takes memory whatever its work. Else all work must have finished but for that on this
+    /// timeline, which is none for 0.
+    pub(super) idle_except: Option<u64>,
+    /// How much is still wanted. Memory goes in whole pages and slabs, so more may be taken.
+    pub(super) bytes: usize,
+    /// How many free blocks of each class to look at.
+    pub(super) depth: usize,
+}
+
+impl Selection<'_> {
+    pub(super) const ALL: Self = Self {
+        classes: &|_| true,
+        wanted: &|_| true,
+        idle_except: None,
+        bytes: usize::MAX,
+        depth: usize::MAX,
+    };
 }
 
 impl Arena {
-    pub(super) fn new(home: u64) -> Self {
-        Self {
-            state: SpinLock::new(ArenaState { home, ..ArenaState::default() }),
-            abandoned: AtomicBool::new(false),
-        }
+    pub(super) fn new(home: u64, granule: usize, exclusive: bool) -> Self {
+        let state = ArenaState {
+            home,
+            heaps: Class::ALL.map(|_| Heap { tlsf: Tlsf::new(granule), lows: [0; IDLE_PERIODS] }),
+            parked: Waitlist::default(),
+            published: 0,
+            sleep: None,
+        };
+        Self { state: SpinLock::new(state), abandoned: AtomicBool::new(false), exclusive }
     }
 
-    pub(super) fn lock(&self) -> SpinGuard<'_, ArenaState> {
-        let mut state = self.state.lock();
-        state.list_latest();
-        state
-    }
-
-    /// Locks it only to take or put a block, or for its credit.
     #[inline]
-    pub(super) fn lock_lightly(&self) -> SpinGuard<'_, ArenaState> {
+    pub(super) fn lock(&self) -> SpinGuard<'_, ArenaState> {
         self.state.lock()
     }
 
-    /// Says that its stream has gone, so that others may have all its slabs.
+    /// Says that its stream has gone, so that others may have its cache, or take it over whole.
     pub(crate) fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
     }
@@ -71,152 +83,245 @@ impl Arena {
     pub(super) fn is_abandoned(&self) -> bool {
         self.abandoned.load(Relaxed)
     }
+
+    /// Makes it the arena of the timeline `home`, if it was abandoned.
+    pub(super) fn take_over(&self, home: u64) -> bool {
+        let taken = !self.exclusive && self.abandoned.swap(false, Relaxed);
+        if taken {
+            self.lock().home = home;
+        }
+        taken
+    }
+
+    /// Lists the parked blocks whose work on other streams has ended.
+    pub(super) fn unpark_idle(&self) {
+        while self.lock().parked.bytes() > 0 {
+            let mut finished = self.lock().parked.pop_finished();
+            finished.iter_mut().for_each(|parked| parked.pending.prune());
+            let mut state = self.lock();
+            for Parked { class, node, mut pending, .. } in finished {
+                state.put(class, node, &mut pending);
+            }
+            let stamps = state.parked.next_stamps();
+            drop(state);
+            if !poll_each(stamps) {
+                break;
+            }
+        }
+    }
+
+    /// Takes out cached memory, and subtracts it from what `selection` wants.
+    pub(super) fn remove_cached(&self, selection: &mut Selection<'_>) -> Vec<(Class, Extent)> {
+        let (mut removed, mut busy) = (Vec::new(), Vec::new());
+        self.lock().remove_cached(selection, &mut removed, &mut busy);
+        let except = selection.idle_except.unwrap_or(0);
+        let finished = |pending: &mut Pending| usize::from(pending.poll(except));
+        if selection.bytes > 0 && busy.iter_mut().map(finished).sum::<usize>() > 0 {
+            self.lock().remove_cached(selection, &mut removed, &mut busy);
+        }
+        removed
+    }
 }
 
-/// A block that has come back, and is still handed out as far as its tlsf knows.
-#[derive(Clone, Copy, Debug)]
-struct Latest {
+#[derive(Debug)]
+struct Parked {
     class: Class,
     node: NodeId,
-    /// The size of its slab, if that is otherwise unused.
-    emptied: usize,
+    bytes: usize,
+    pending: Pending,
 }
 
-#[derive(Debug, Default)]
+impl Waiting for Parked {
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn pending(&self) -> &Pending {
+        &self.pending
+    }
+}
+
+/// The memory for one class of block.
+#[derive(Debug)]
+struct Heap {
+    tlsf: Tlsf,
+    /// The least that was cached in this period, and in each of those before it.
+    lows: [usize; IDLE_PERIODS],
+}
+
+impl Heap {
+    #[inline]
+    fn note_low(&mut self) {
+        self.lows[0] = self.lows[0].min(self.tlsf.cached_bytes());
+    }
+}
+
+#[derive(Debug)]
 pub(super) struct ArenaState {
     /// The timeline whose work a new owner inherits at no cost.
     pub(super) home: u64,
-    /// Bytes that came back here, and that the accounting still counts as granted.
-    pub(super) credit: usize,
-    latest: Option<Latest>,
-    allocators: [Tlsf; 2],
-    parked: Vec<(Class, NodeId, Pending)>,
-    pub(super) parked_bytes: usize,
+    heaps: [Heap; Class::ALL.len()],
+    parked: Waitlist<Parked>,
+    /// Its share of the accounting's bound on spare bytes.
+    published: usize,
+    pub(super) sleep: Option<Sleep>,
 }
 
 impl ArenaState {
+    #[inline]
+    pub(super) fn tlsf(&mut self, class: Class) -> &mut Tlsf {
+        &mut self.heaps[class as usize].tlsf
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.allocators.iter().all(Tlsf::is_empty)
-    }
-
-    pub(super) fn unused_bytes(&self) -> usize {
-        self.allocators.iter().map(Tlsf::unused_bytes).sum()
-    }
-
-    pub(super) fn nearly_fits(&self, size: usize) -> bool {
-        self.allocators[Class::of(size) as usize].nearly_fits(size)
-    }
-
-    pub(super) fn take(&mut self, class: Class, size: usize, fit: Fit) -> Option<Block> {
-        let node = self.take_node(class, size, fit)?;
-        Some(self.block(class, node))
-    }
-
-    /// The first half of [`Self::take`]. [`Self::block`] must follow.
-    #[inline]
-    pub(super) fn take_node(&mut self, class: Class, size: usize, fit: Fit) -> Option<NodeId> {
-        let suits = |latest: &mut Latest| {
-            latest.class == class
-                && self.allocators[class as usize].size(latest.node) == size
-                && fit.allows_slab(latest.emptied)
-        };
-        if let Some(Latest { node, .. }) = self.latest.take_if(suits) {
-            self.allocators[class as usize].pending(node).prune();
-            return Some(node);
-        }
-        self.list_latest();
-        self.allocators[class as usize].take(size, fit)
+        self.heaps.iter().all(|heap| heap.tlsf.is_empty())
     }
 
     #[inline]
-    fn list_latest(&mut self) {
-        if let Some(Latest { class, node, .. }) = self.latest.take() {
-            self.allocators[class as usize].put(node);
+    pub(super) fn cached_bytes(&self) -> usize {
+        let awake = self.heaps.iter().filter(|_| self.sleep.is_none());
+        awake.map(|heap| heap.tlsf.cached_bytes()).sum()
+    }
+
+    pub(super) fn parked_bytes(&self) -> usize {
+        self.parked.bytes()
+    }
+
+    /// Raises the accounting's bound to cover what is cached and parked here. A steady loop soon
+    /// stops raising it, and then writes nothing that other streams share.
+    #[inline]
+    pub(super) fn publish(&mut self, accounting: &Accounting) {
+        let spare = self.cached_bytes() + self.parked.bytes();
+        if spare > self.published {
+            accounting.spare_bound.fetch_add(spare - self.published, Relaxed);
+            self.published = spare;
         }
     }
 
-    /// Adds a slab and hands out its first `size` bytes.
-    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> Block {
-        let class = Class::of(size);
-        let node = self.allocators[class as usize].add_slab(slab, pending, size);
-        self.block(class, node)
+    /// Makes this arena's share of the bound exact.
+    pub(super) fn recount(&mut self, accounting: &Accounting) {
+        self.publish(accounting);
+        let spare = self.cached_bytes() + self.parked.bytes();
+        accounting.spare_bound.fetch_sub(self.published - spare, Relaxed);
+        self.published = spare;
     }
 
+    /// Ends a period. Returns, for each class, the cached bytes that the last periods never needed.
+    pub(super) fn end_period(&mut self) -> [usize; Class::ALL.len()] {
+        self.heaps.each_mut().map(|heap| {
+            let idle = heap.lows.into_iter().min().unwrap_or(0);
+            heap.lows.rotate_right(1);
+            heap.lows[0] = heap.tlsf.cached_bytes();
+            idle
+        })
+    }
+
+    /// Cuts a block from the free lists.
     #[inline(always)]
-    pub(super) fn block(&mut self, class: Class, node: NodeId) -> Block {
-        let tlsf = &mut self.allocators[class as usize];
+    pub(super) fn take(&mut self, request: Request) -> Option<Block> {
+        let Request { class, size, fit, may_wait, .. } = request;
+        loop {
+            let (home, tlsf) = (self.home, self.tlsf(class));
+            let free = tlsf.find(size, fit)?;
+            let range = tlsf.range(free);
+            if may_wait || tlsf.pending(free).is_only_on(home) {
+                return Some(self.take_range(class, free, range.start..range.start + size));
+            }
+            self.park_free(class, free);
+        }
+    }
+
+    /// Parks a free block that has another stream's work, as it may after a shortage of memory or a
+    /// change of owner.
+    #[cold]
+    fn park_free(&mut self, class: Class, free: NodeId) {
+        let range = self.tlsf(class).range(free);
+        let Block { lease, pending, .. } = self.take_range(class, free, range.clone());
+        self.parked
+            .push(Parked { class, node: lease.node, bytes: range.len(), pending }, self.home);
+    }
+
+    /// Hands out a part of a free block.
+    #[inline(always)]
+    pub(super) fn take_range(&mut self, class: Class, free: NodeId, range: Range<usize>) -> Block {
+        let heap = &mut self.heaps[class as usize];
+        let node = heap.tlsf.take_range(free, range);
+        heap.note_low();
         Block {
             lease: Lease { node, class, lender: None },
-            place: tlsf.place(node),
-            pending: std::mem::take(tlsf.pending(node)),
+            place: heap.tlsf.place(node),
+            pending: std::mem::take(heap.tlsf.pending(node)),
             zeroed: false,
         }
     }
 
     /// Cuts a block into blocks of `sizes`, which add up to it.
-    pub(super) fn divide(&mut self, whole: Block, sizes: &[usize]) -> Vec<Block> {
-        let Lease { mut node, class, lender } = whole.lease;
+    pub(super) fn divide(&mut self, whole: &Block, sizes: &[usize]) -> Vec<Block> {
+        let (mut node, class, mut place) = (whole.lease.node, whole.lease.class, whole.place);
         let mut blocks = Vec::with_capacity(sizes.len());
         for &size in sizes {
-            let mut block = Block { pending: whole.pending.clone(), ..self.block(class, node) };
-            block.lease.lender.clone_from(&lender);
-            blocks.push(block);
+            let lease = Lease { node, class, lender: whole.lease.lender.clone() };
+            blocks.push(Block { lease, place, pending: whole.pending.unfinished(), zeroed: false });
             if blocks.len() < sizes.len() {
-                node = self.allocators[class as usize].split(node, size);
+                (node, place) = (self.tlsf(class).split(node, size), place.at(size));
             }
         }
         blocks
     }
 
-    /// Takes a block back. Returns `false` if its slab is sure to be still in use.
+    /// Takes a block back, with its work. Returns whether there may be more to give back than before.
     #[inline]
     pub(super) fn put(&mut self, class: Class, node: NodeId, pending: &mut Pending) -> bool {
-        self.list_latest();
-        let tlsf = &mut self.allocators[class as usize];
-        if pending.is_only_on(self.home) {
-            let emptied = tlsf.slab_held_only_by(node);
-            self.latest = Some(Latest { class, node, emptied });
+        let (home, tlsf) = (self.home, self.tlsf(class));
+        if pending.is_only_on(home) {
+            let before = tlsf.cached_bytes();
             tlsf.pending(node).absorb(pending);
-            return emptied > 0;
+            tlsf.put(node);
+            return tlsf.cached_bytes() > before;
         }
-        self.parked_bytes += tlsf.size(node);
-        self.parked.push((class, node, std::mem::take(pending)));
+        let bytes = tlsf.range(node).len();
+        self.parked.push(Parked { class, node, bytes, pending: std::mem::take(pending) }, home);
         true
     }
 
-    /// Lists the parked blocks whose work on other streams has ended.
-    pub(super) fn unpark_idle(&mut self) {
-        let home = self.home;
-        self.unpark(&mut |pending| pending.poll(home));
-    }
-
+    /// Lists every parked block, with its work.
     pub(super) fn unpark_all(&mut self) {
-        self.unpark(&mut |_| true);
-    }
-
-    fn unpark(&mut self, ready: &mut dyn FnMut(&mut Pending) -> bool) {
-        self.parked.retain_mut(|(class, node, pending)| {
-            let ready = ready(pending);
-            if ready {
-                let tlsf = &mut self.allocators[*class as usize];
-                self.parked_bytes -= tlsf.size(*node);
-                tlsf.pending(*node).absorb(pending);
-                tlsf.put(*node);
-            }
-            !ready
-        });
-    }
-
-    /// Removes each unused slab that `pick` accepts, given its class, size and unfinished work.
-    pub(super) fn remove_unused(
-        &mut self,
-        pick: &mut dyn FnMut(Class, usize, &mut Pending) -> bool,
-    ) -> Vec<(Slab, Pending)> {
-        let mut removed = Vec::new();
-        for class in Class::ALL {
-            self.allocators[class as usize]
-                .remove_unused(&mut |size, pending| pick(class, size, pending), &mut removed);
+        for Parked { class, node, mut pending, .. } in self.parked.pop_all() {
+            let tlsf = self.tlsf(class);
+            tlsf.pending(node).absorb(&mut pending);
+            tlsf.put(node);
         }
-        removed
+    }
+
+    /// Adds the work of what is wanted, but not known to be idle, to `busy`.
+    pub(super) fn remove_cached(
+        &mut self,
+        selection: &mut Selection<'_>,
+        removed: &mut Vec<(Class, Extent)>,
+        busy: &mut Vec<Pending>,
+    ) {
+        if self.sleep.is_some() {
+            return;
+        }
+        for class in Class::ALL.into_iter().rev().filter(|&class| (selection.classes)(class)) {
+            let heap = &mut self.heaps[class as usize];
+            for index in (0..heap.tlsf.cached_count()).rev().take(selection.depth) {
+                if selection.bytes == 0 {
+                    break;
+                }
+                let cached = heap.tlsf.cached(index);
+                if !(selection.wanted)(&cached) {
+                    continue;
+                }
+                if selection.idle_except.is_some_and(|except| !cached.pending.is_only_on(except)) {
+                    busy.push(cached.pending.unfinished());
+                    continue;
+                }
+                let extent = heap.tlsf.remove(cached.node, selection.bytes);
+                selection.bytes = selection.bytes.saturating_sub(extent.bytes());
+                removed.push((class, extent));
+            }
+            heap.note_low();
+        }
     }
 }

@@ -1,33 +1,61 @@
 //! Caches of device and pinned memory.
 //!
-//! A [`Pool`] takes slabs from the driver and cuts blocks from them. Each stream has its own
-//! [`Arena`] of slabs, so the fast path takes only that stream's lock. A block comes back with its
-//! unfinished work, which its next owner inherits, and a slab is freed only once that has finished.
-//! No lock is held across a wait, or across a call that allocates or frees.
+//! A [`Pool`] cuts blocks from memory that it takes from the driver. Where the device has virtual
+//! memory, that is *pages*, mapped side by side behind reserved addresses. Any page that no live block
+//! touches is cache: it can move to another stream, or be unmapped so that its memory serves at other
+//! addresses. So free memory is never lost between live blocks. Elsewhere it is *slabs*, single
+//! allocations of the driver's, which are cache only while all of one is unused.
+//!
+//! Each stream has its own [`Arena`], so the fast path takes only that stream's lock. A block comes back
+//! with its unfinished work, which its next owner inherits, and memory goes back to the driver only once
+//! that has finished. No lock is held across a driver call.
+//!
+//! A request that its arena cannot serve goes to [`refill`], and if the pool cannot grow, to
+//! [`pressure`]. [`reclaim`] gives back what the [`allowance`] does not let the pool keep.
 
 mod accounting;
 pub(crate) mod address_map;
+mod addresses;
+mod allowance;
 mod arena;
+mod batch;
+mod pages;
+mod preference;
+mod pressure;
+mod reclaim;
+mod reclaimer;
 mod refill;
 mod sizing;
+#[allow(dead_code, reason = "for groups of buffers that sleep")]
+mod sleep;
 mod slots;
 mod tlsf;
 mod transit;
 mod upstream;
+pub(crate) mod virtual_memory;
+mod waitlist;
 
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
 
 use memlane_core::Result;
 
-use crate::backend::Place;
+use crate::backend::{self, Place};
 use crate::order::Pending;
+use crate::os::HUGE_PAGE;
+use crate::sync::{Mutex, threads};
 pub(crate) use accounting::{Accounting, Reservation};
+use allowance::Allowance;
 pub(crate) use arena::Arena;
-use arena::Class;
-use sizing::Sizing;
+use pages::AddressSpace;
+pub(crate) use preference::Preference;
+use reclaim::{Dropped, Outgoing};
+use reclaimer::Reclaimer;
+use sizing::{Class, Request, Sizing};
 pub(crate) use slots::{Share, Slot, Slots};
-use tlsf::{Fit, NodeId};
+use tlsf::NodeId;
 pub(crate) use upstream::{Purpose, Upstream};
 
 /// A block that has been handed out.
@@ -51,76 +79,137 @@ pub(crate) struct Block {
 }
 
 pub(crate) struct Pool {
+    this: Weak<Self>,
     upstream: Upstream,
     sizing: Sizing,
+    preference: Preference,
+    /// `None` where there is no virtual memory.
+    address_space: Option<AddressSpace>,
     pub(crate) accounting: Arc<Accounting>,
+    allowance: Allowance,
+    /// This lock is taken before an arena's, never after.
+    arenas: Mutex<Vec<Arc<Arena>>>,
+    outgoing: Mutex<Outgoing>,
+    /// Set, under that lock, whenever there is any.
+    has_outgoing: AtomicBool,
+    reclaimer: Reclaimer,
+    /// How often the driver has lacked memory.
+    refusals: AtomicUsize,
+}
+
+/// A pool's one owner. Others hold the pool only for a moment, so its end is tied to this.
+pub(crate) struct OwnedPool(Arc<Pool>);
+
+impl OwnedPool {
+    /// Makes a pool with no limit, which by default caches `cache_limit` bytes.
+    pub(crate) fn new(upstream: Upstream, preference: Preference, cache_limit: usize) -> Self {
+        let gate = Arc::clone(&upstream.gate);
+        // Elsewhere the CPU backend only imitates virtual memory, by allocating all that is reserved.
+        let is_real = cfg!(unix) || !gate.capabilities.device_memory_on_host;
+        let granule = (upstream.purpose == Purpose::Device && is_real)
+            .then(|| virtual_memory::granule(&gate).ok().filter(|it| it.is_power_of_two()))
+            .flatten();
+        let pool = Arc::new_cyclic(|this| Pool {
+            this: Weak::clone(this),
+            sizing: Sizing::new(&upstream, granule),
+            upstream,
+            preference,
+            address_space: granule.map(|granule| AddressSpace::new(&gate, granule)),
+            accounting: Arc::new(Accounting::new()),
+            allowance: Allowance::new(cache_limit),
+            arenas: Mutex::default(),
+            outgoing: Mutex::default(),
+            has_outgoing: AtomicBool::new(false),
+            reclaimer: Reclaimer::default(),
+            refusals: AtomicUsize::new(0),
+        });
+        backend::register_cache(&gate, pool.this.clone());
+        Self(pool)
+    }
+}
+
+impl Deref for OwnedPool {
+    type Target = Pool;
+
+    #[inline]
+    fn deref(&self) -> &Pool {
+        &self.0
+    }
+}
+
+impl Drop for OwnedPool {
+    fn drop(&mut self) {
+        let pool = Arc::clone(&self.0);
+        if pool.upstream.gate.is_forked() {
+            return std::mem::forget(pool);
+        }
+        threads::clean_up(Box::new(move || {
+            pool.reclaimer.close();
+            // Memory whose work cannot be shown to have finished is leaked.
+            let _ = pool.trim();
+        }));
+    }
 }
 
 impl Pool {
-    pub(crate) fn new(upstream: Upstream, limit: usize, cache_limit: usize) -> Self {
-        Self {
-            sizing: Sizing::new(&upstream),
-            upstream,
-            accounting: Arc::new(Accounting::new(limit, cache_limit)),
-        }
+    /// An arena whose blocks are used on the timeline `home`, or on the host for 0. It is that of a
+    /// dropped stream if there is one, so that the gaps between the blocks left there get filled.
+    pub(crate) fn create_arena(&self, home: u64) -> Arc<Arena> {
+        let abandoned = self.arenas().into_iter().find(|arena| arena.take_over(home));
+        abandoned.unwrap_or_else(|| self.add_arena(home, false))
     }
 
-    /// Makes an arena whose blocks are used on the timeline `home`, or on the host for 0.
-    pub(crate) fn create_arena(&self, home: u64) -> Arc<Arena> {
-        let arena = Arc::new(Arena::new(home));
-        self.accounting.add_arena(&arena);
+    fn add_arena(&self, home: u64, exclusive: bool) -> Arc<Arena> {
+        let arena = Arc::new(Arena::new(home, self.sizing.granule.unwrap_or(HUGE_PAGE), exclusive));
+        self.arenas.lock().push(Arc::clone(&arena));
         arena
     }
 
+    /// Every arena that holds memory or may yet. The others are forgotten.
     fn arenas(&self) -> Vec<Arc<Arena>> {
-        self.accounting.arenas.lock().clone()
+        let mut arenas = self.arenas.lock();
+        arenas.retain(|arena| {
+            let finished = Arc::strong_count(arena) == 1 && arena.lock().is_empty();
+            if finished {
+                arena.lock().recount(&self.accounting);
+            }
+            !finished
+        });
+        arenas.clone()
+    }
+
+    fn uses_pages(&self) -> bool {
+        self.preference == Preference::Pages
+            && self.sizing.pages_suit(self.accounting.limit.load(Relaxed))
+    }
+
+    /// The addresses at which an arena grows, unless it grows by slabs.
+    fn address_space_for(&self, arena: &Arena) -> Option<&AddressSpace> {
+        self.address_space.as_ref().filter(|_| arena.exclusive || self.uses_pages())
+    }
+
+    #[inline]
+    fn request(&self, size: usize) -> Request {
+        let accounting = &self.accounting;
+        self.sizing.request(size, accounting.reserved.load(Relaxed), accounting.limit.load(Relaxed))
     }
 
     /// Hands out a block for `bytes`, which is not 0.
-    pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
-        match self.allocate_at_hand(arena, bytes) {
-            Some(block) => Ok(block),
-            None => {
-                let block = self.refill(arena, self.sizing.round(bytes), bytes)?;
-                self.accounting.add_live(bytes);
-                Ok(block)
-            }
-        }
-    }
-
-    /// The fast path of [`Self::allocate`]. Once inlined, it leaves the block in registers.
     #[inline(always)]
-    pub(crate) fn allocate_at_hand(&self, arena: &Arena, bytes: usize) -> Option<Block> {
-        let size = self.sizing.round(bytes);
-        let (class, mut state) = (Class::of(size), arena.lock_lightly());
-        let node = state.take_node(class, size, self.snug_fit(size))?;
-        let block = state.block(class, node);
-        if let Some(rest) = state.credit.checked_sub(bytes) {
-            state.credit = rest;
-        } else {
-            drop(state);
-            self.accounting.add_live(bytes);
-        }
-        Some(block)
+    pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
+        let request = self.request(self.sizing.round(bytes));
+        let found = arena.lock().take(request);
+        let mut block = match found {
+            Some(block) => block,
+            None => self.refill(arena, request, bytes)?,
+        };
+        block.pending.prune();
+        self.accounting.add_live(bytes);
+        Ok(block)
     }
 
-    /// Hands out a block for each size, none 0, with one driver call at most. Returns `None` where
-    /// they must be asked for singly.
-    pub(crate) fn allocate_together(&self, arena: &Arena, sizes: &[usize]) -> Option<Vec<Block>> {
-        if !self.sizing.splits {
-            return None;
-        }
-        let rounded: Vec<usize> = sizes.iter().map(|&bytes| self.sizing.round(bytes)).collect();
-        let total = rounded.iter().try_fold(0_usize, |sum, &size| sum.checked_add(size))?;
-        let found = arena.lock().take(Class::of(total), total, self.snug_fit(total));
-        let whole = found.or_else(|| self.refill(arena, total, total).ok())?;
-        let lender = whole.lease.lender.clone();
-        let blocks = lender.as_deref().unwrap_or(arena).lock().divide(whole, &rounded);
-        self.accounting.add_live(sizes.iter().sum());
-        Some(blocks)
-    }
-
-    /// Takes back a block that was handed out for `bytes`, with the work still running on it.
+    /// Takes back a block that was handed out for `bytes`, with the work still running on it. This
+    /// never waits for the device.
     #[inline]
     pub(crate) fn release(
         &self,
@@ -133,49 +222,39 @@ impl Pool {
         if self.upstream.gate.hooks.is_disabled(crate::testing::Safeguard::InheritUses) {
             *pending = Pending::default();
         }
-        let mut state = lease.lender.as_deref().unwrap_or(arena).lock_lightly();
-        self.accounting.refund(&mut state, bytes);
-        let may_empty_a_slab = state.put(lease.class, lease.node, pending);
-        drop(state);
-        if may_empty_a_slab {
-            self.keep_within_bounds();
+        self.accounting.remove_live(bytes);
+        let arena = lease.lender.as_deref().unwrap_or(arena);
+        let mut state = arena.lock();
+        if state.put(lease.class, lease.node, pending) {
+            state.publish(&self.accounting);
+            drop(state);
+            if self.may_be_over() {
+                self.shed(Some(Dropped { arena, class: lease.class, bytes }));
+            }
         }
-    }
-
-    /// Frees idle slabs if the cache or the reserve has passed its limit.
-    #[inline]
-    pub(crate) fn keep_within_bounds(&self) {
-        if self.accounting.may_be_over() {
-            self.shed();
-        }
-    }
-
-    #[inline]
-    fn snug_fit(&self, size: usize) -> Fit {
-        self.sizing.snug_fit(size, self.accounting.reserved.load(Relaxed))
     }
 
     /// Lists the parked blocks whose work on other streams has ended.
     pub(crate) fn unpark_idle(&self) {
-        self.arenas().iter().for_each(|arena| arena.lock().unpark_idle());
-    }
-
-    /// The bytes in slabs that hold no live block.
-    pub(crate) fn unused_bytes(&self) -> usize {
-        self.arenas().iter().map(|arena| arena.lock().unused_bytes()).sum()
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        if self.upstream.gate.is_forked() {
-            return std::mem::forget(Arc::clone(&self.accounting));
+        for arena in self.arenas() {
+            arena.unpark_idle();
+            arena.lock().publish(&self.accounting);
         }
-        let arenas = std::mem::take(&mut *self.accounting.arenas.lock());
-        let (upstream, accounting) = (self.upstream.clone(), Arc::clone(&self.accounting));
-        crate::sync::threads::clean_up(Box::new(move || {
-            // A slab whose work cannot be shown to have finished is leaked.
-            let _ = refill::free_all_unused(&arenas, &upstream, &accounting);
-        }));
+    }
+
+    /// The bytes in pages and slabs that hold no live block.
+    pub(crate) fn cached_bytes(&self) -> usize {
+        let kept: usize = self.arenas.lock().iter().map(|it| it.lock().cached_bytes()).sum();
+        kept + self.outgoing_bytes()
+    }
+
+    pub(crate) fn cache_limit(&self) -> usize {
+        self.allowance.limit()
+    }
+
+    /// Caps the cache for good. This is not for a forked child.
+    pub(crate) fn set_cache_limit(&self, bytes: usize) {
+        self.allowance.fix(bytes);
+        self.keep_within_bounds();
     }
 }

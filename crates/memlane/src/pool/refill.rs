@@ -1,328 +1,239 @@
-//! The slow paths: finding memory that no arena has at hand, and giving slabs back.
+//! Finding a block that its arena does not have at hand, while there is room to grow.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
-use memlane_core::{Error, ErrorKind, Result};
+use memlane_core::{ErrorKind, Result};
 
-use super::arena::Class;
-use super::tlsf::Fit;
-use super::transit::Transit;
-use super::upstream::Slab;
-use super::{Accounting, Arena, Block, Pool, Purpose, Reservation, Upstream};
-use crate::backend::Call;
-use crate::diagnostics::Bytes;
-use crate::order::Pending;
-use crate::sync::threads;
+use super::arena::Selection;
+use super::pages::Growth;
+use super::sizing::{Class, Request};
+use super::tlsf::{Cached, Extent, Memory};
+use super::{Arena, Block, Pool};
 
 /// Past this many parked bytes, a stream reuses them, and so waits for other streams, rather than grow.
 const MAX_PARKED: usize = 256 << 20;
-/// A stream keeps this many unused bytes from the others, so that two do not trade one slab.
+/// A stream keeps this many cached bytes from the others, so that two do not trade one page.
 const KEPT_FROM_OTHERS: usize = 32 << 20;
-/// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
+/// How far the reserve may pass the peak, beyond a tenth, before outgrown memory is freed.
 const SLACK: usize = 48 << 20;
-/// While other threads keep moving slabs, a request gives up only after this many tries, and this
-/// long. Threads that allocate and trim in a loop can win dozens of times in a row.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(2);
-const MIN_RETRIES: usize = 64;
+/// How many pieces of cached memory a search looks at when growing would do as well.
+pub(super) const SEARCH_DEPTH: usize = 128;
 
 impl Pool {
-    /// Finds a block of `size` for a request of `asked` bytes, by ever more costly means.
+    /// Finds a block for a request of `asked` bytes, by ever more costly means.
     #[cold]
-    pub(super) fn refill(&self, arena: &Arena, size: usize, asked: usize) -> Result<Block> {
-        if size > self.sizing.max_slab.min(self.accounting.limit.load(Relaxed)) {
+    pub(super) fn refill(
+        &self,
+        arena: &Arena,
+        mut request: Request,
+        asked: usize,
+    ) -> Result<Block> {
+        if request.size > self.sizing.max_block.min(self.accounting.limit.load(Relaxed)) {
             return Err(self.out_of_memory(asked));
         }
-        let (class, snug) = (Class::of(size), self.snug_fit(size));
-        let mut state = arena.lock();
-        state.unpark_idle();
-        if state.parked_bytes > MAX_PARKED {
-            state.unpark_all();
+        if arena.exclusive {
+            request.fit.max_slab = 0;
         }
-        if let Some(block) = state.take(class, size, snug) {
-            return Ok(block);
+        let found = self.find_or_grow(arena, request).and_then(|found| match found {
+            Some(block) => Ok(block),
+            None => self.persist(asked, &mut || self.make_room(arena, request)),
+        });
+        // More may have been taken back from the outgoing memory than the block needed.
+        if self.accounting.spare_bound.load(Relaxed) > self.allowance.bytes() {
+            self.shed(None);
         }
-        let growing = state.nearly_fits(size);
-        drop(state);
-
-        if let Some(block) = self.adopt(arena, size, snug, false) {
-            return Ok(block);
-        }
-        let (reserved, limit) =
-            (self.accounting.reserved.load(Relaxed), self.accounting.limit.load(Relaxed));
-        let want = self.sizing.slab_for(size, reserved, limit, growing);
-        self.free_outgrown(arena, size, want);
-        if let Some(block) = self.grow(arena, size, want)? {
-            return Ok(block);
-        }
-
-        self.persist(asked, &mut || self.make_room(arena, size, want))
+        found
     }
 
-    /// Finds a block when the pool cannot grow. It takes blocks that other streams still use, since
-    /// making the new owner wait is better than failing.
-    fn make_room(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
-        let snug = self.snug_fit(size);
-        self.arenas().iter().for_each(|other| other.lock().unpark_all());
-        let found = arena.lock().take(Class::of(size), size, snug);
-        if let Some(block) = found.or_else(|| self.adopt(arena, size, snug, true)) {
+    fn find_or_grow(&self, arena: &Arena, mut request: Request) -> Result<Option<Block>> {
+        arena.unpark_idle();
+        self.recall(arena, request);
+        let mut state = arena.lock();
+        if state.parked_bytes() > MAX_PARKED {
+            state.unpark_all();
+            request.may_wait = true;
+        }
+        state.publish(&self.accounting);
+        drop(state);
+        if let Some(block) = self.take(arena, request)?.or_else(|| self.adopt(arena, request)) {
             return Ok(Some(block));
         }
-        self.trim()?;
-        for want in [want, size] {
-            if let Some(block) = self.grow(arena, size, want)? {
-                return Ok(Some(block));
+        self.free_outgrown(arena, request.size);
+        match self.grow_by_pages(arena, request, &|_, _| Ok(false))? {
+            Growth::Done(block) => Ok(Some(block)),
+            Growth::NoPages if !arena.exclusive => {
+                self.grow_by_slab(arena, request, self.slab_for(arena, request))
             }
+            Growth::NoPages | Growth::NoRoom => Ok(None),
         }
-        Ok(self.take_anywhere(size))
     }
 
-    /// Repeats an `attempt` to get `bytes` that may have failed only because slabs were in transit.
-    fn persist<R>(
-        &self,
-        bytes: usize,
-        attempt: &mut dyn FnMut() -> Result<Option<R>>,
-    ) -> Result<R> {
-        let (accounting, start) = (&self.accounting, Instant::now());
-        for _ in (0..).take_while(|&tries| tries < MIN_RETRIES || start.elapsed() < RETRY_TIMEOUT) {
-            let moves = accounting.transits.moves();
-            if let Some(found) = attempt()? {
-                return Ok(found);
-            }
-            let could_fit =
-                accounting.live().saturating_add(bytes) <= accounting.limit.load(Relaxed);
-            if !(could_fit && threads::may_wait() && accounting.transits.any_since(moves)) {
-                break;
-            }
+    /// Cuts a block from the arena's free lists. Where that fails only because the block would
+    /// strand part of a large page, the page is unmapped, so that small ones can take its place.
+    pub(super) fn take(&self, arena: &Arena, request: Request) -> Result<Option<Block>> {
+        let found = arena.lock().take(request);
+        if found.is_none() && !request.fit.cuts_large_pages {
+            let mut transit = self.accounting.transits.begin();
+            let page = arena.lock().tlsf(request.class).remove_cut_page(request.size);
+            transit.moved = page.is_some();
+            self.free_all(page)?;
         }
-        Err(self.out_of_memory(bytes))
+        Ok(found)
     }
 
-    /// Moves an unused slab over from another arena: an idle one that it can spare, or with
-    /// `urgent` any.
-    fn adopt(&self, arena: &Arena, size: usize, fit: Fit, urgent: bool) -> Option<Block> {
-        let most = match fit {
-            Fit::Exact => size,
-            Fit::SlabUpTo(most) => most,
+    /// Takes back outgoing memory that only this stream's work keeps from being freed.
+    fn recall(&self, arena: &Arena, request: Request) {
+        if !self.has_outgoing.load(Relaxed) {
+            return;
+        }
+        let (mut transit, home) = (self.accounting.transits.begin(), arena.lock().home);
+        let mut needs_slab = true;
+        let extents = self.outgoing.lock().busy.pop_where(SEARCH_DEPTH, |(class, extent)| {
+            *class == request.class
+                && extent.pending.is_only_on(home)
+                && (matches!(extent.memory, Memory::Pages(_))
+                    || (request.suits_slab(extent.bytes()) && std::mem::take(&mut needs_slab)))
+        });
+        transit.moved = !extents.is_empty();
+        self.note_miss(request.size.min(extents.iter().map(|(_, it)| it.bytes()).sum()));
+        self.add_to(arena, request.class, extents);
+    }
+
+    pub(super) fn add_to(&self, arena: &Arena, class: Class, extents: Vec<(Class, Extent)>) {
+        let mut state = arena.lock();
+        for (_, extent) in extents {
+            state.tlsf(class).insert(extent);
+        }
+        state.publish(&self.accounting);
+    }
+
+    /// Whether cached memory may move to the heap that serves a request.
+    pub(super) fn suits(&self, request: Request, cached: &Cached<'_>) -> bool {
+        if cached.is_slab {
+            return request.suits_slab(cached.range.len());
+        }
+        cached.largest_page() <= request.class.largest_page().max(self.sizing.granule.unwrap_or(0))
+    }
+
+    /// Moves enough idle memory over from an arena that can spare it, and cuts the block from that.
+    fn adopt(&self, arena: &Arena, request: Request) -> Option<Block> {
+        let (mut transit, home) = (self.accounting.transits.begin(), arena.lock().home);
+        let wanted = &|cached: &Cached<'_>| {
+            cached.range.len() >= request.size && self.suits(request, cached)
         };
-        let mut transit = self.accounting.transits.begin();
-        let (slab, pending) =
-            self.arenas().iter().filter(|other| !std::ptr::eq(&***other, arena)).find_map(
-                |other| {
-                    let mut state = other.lock();
-                    if !(urgent
-                        || other.is_abandoned()
-                        || state.unused_bytes() + state.parked_bytes > KEPT_FROM_OTHERS)
-                    {
-                        return None;
-                    }
-                    state.unpark_idle();
-                    let mut found = false;
-                    let mut pick = |class: Class, bytes: usize, pending: &mut Pending| {
-                        let suits =
-                            !found && class == Class::of(size) && (size..=most).contains(&bytes);
-                        let picked = suits && (urgent || pending.poll(0));
-                        found |= picked;
-                        picked
-                    };
-                    state.remove_unused(&mut pick).pop()
-                },
-            )?;
-        let block = arena.lock().add_slab(slab, pending, size);
-        transit.moved = true;
-        Some(block)
-    }
-
-    /// Cuts a block from any free space at all.
-    pub(super) fn take_anywhere(&self, size: usize) -> Option<Block> {
-        self.arenas().into_iter().find_map(|arena| {
-            let found = Class::ALL
-                .into_iter()
-                .find_map(|class| arena.lock().take(class, size, self.sizing.any_fit()));
-            let mut block = found?;
-            block.lease.lender = Some(arena);
-            Some(block)
+        self.arenas().iter().find_map(|other| {
+            let state = other.lock();
+            let spare = state.cached_bytes() + state.parked_bytes();
+            drop(state);
+            let is_own = std::ptr::eq(&**other, arena);
+            // Within an arena, a loop's classes would only take turns to rob each other. But a
+            // buffer that grows to be huge leaves too much behind to ignore.
+            let may_spare = match is_own {
+                true => request.class == Class::Huge,
+                false => spare > KEPT_FROM_OTHERS || other.is_abandoned(),
+            };
+            if spare < request.size || !may_spare {
+                return None;
+            }
+            other.unpark_idle();
+            let extents = other.remove_cached(&mut Selection {
+                classes: &|class| class < request.class || (class == request.class && !is_own),
+                wanted,
+                idle_except: Some(home),
+                bytes: request.size,
+                depth: SEARCH_DEPTH,
+            });
+            if extents.is_empty() {
+                return None;
+            }
+            transit.moved = true;
+            self.add_to(arena, request.class, extents);
+            arena.lock().take(request)
         })
     }
 
-    /// Adds a slab of `want` bytes, shrunk to fit the limit, and hands out `size` of it.
-    pub(super) fn grow(&self, arena: &Arena, size: usize, want: usize) -> Result<Option<Block>> {
+    /// Frees idle memory in pieces too small for `size`, if growing by that much would take the
+    /// reserve well past the most that was ever live. Buffers that keep growing leave such pieces.
+    fn free_outgrown(&self, arena: &Arena, size: usize) {
+        let accounting = &self.accounting;
+        let peak = accounting.peak.load(Relaxed).max(accounting.live() + size);
+        let excess =
+            (accounting.reserved.load(Relaxed) + size).saturating_sub(peak + peak / 10 + SLACK);
+        if excess == 0 {
+            return;
+        }
+        let mut transit = accounting.transits.begin();
+        let extents = arena.remove_cached(&mut Selection {
+            wanted: &|cached| cached.range.len() < size,
+            idle_except: Some(0),
+            bytes: excess,
+            depth: SEARCH_DEPTH,
+            ..Selection::ALL
+        });
+        transit.moved = !extents.is_empty();
+        self.send_back(extents);
+    }
+
+    pub(super) fn slab_for(&self, arena: &Arena, request: Request) -> usize {
+        let (reserved, limit) =
+            (self.accounting.reserved.load(Relaxed), self.accounting.limit.load(Relaxed));
+        let growing = arena.lock().tlsf(request.class).nearly_fits(request.size);
+        self.sizing.slab_for(request.size, reserved, limit, growing)
+    }
+
+    /// Adds a slab of `want` bytes, shrunk to fit the limit, and cuts the block from it.
+    pub(super) fn grow_by_slab(
+        &self,
+        arena: &Arena,
+        request: Request,
+        want: usize,
+    ) -> Result<Option<Block>> {
         let mut transit = self.accounting.transits.begin();
-        let Some(bytes) = self.accounting.reserve(size, want) else {
+        let Some(bytes) = self.accounting.reserve(request.size, want) else {
             return Ok(None);
         };
-        self.add_reserved(arena, size, bytes).inspect(|block| transit.moved = block.is_some())
+        self.add_slab(arena, request, bytes).inspect(|block| transit.moved = block.is_some())
     }
 
     /// Adds a slab whose `bytes` the accounting already counts. `None` means that the driver has none.
-    pub(super) fn add_reserved(
+    pub(super) fn add_slab(
         &self,
         arena: &Arena,
-        size: usize,
+        request: Request,
         bytes: usize,
     ) -> Result<Option<Block>> {
-        let Some(slab) = self.ask_driver(bytes, &mut || self.upstream.allocate(bytes))? else {
+        let made = self.upstream.allocate(bytes).inspect_err(|_| self.accounting.unreserve(bytes));
+        let Some(slab) = self.unless_refused(made)? else {
             return Ok(None);
         };
-        let mut block = arena.lock().add_slab(slab, Pending::default(), size);
-        block.zeroed = slab.registered;
-        Ok(Some(block))
+        self.note_growth(bytes);
+        let mut state = arena.lock();
+        let free = state.tlsf(request.class).insert(Extent::new(Memory::Slab(slab)));
+        let block = state.take_range(request.class, free, 0..request.size);
+        Ok(Some(Block { zeroed: slab.registered, ..block }))
     }
 
-    fn ask_driver<R>(
-        &self,
-        reserved: usize,
-        allocate: &mut dyn FnMut() -> Result<R>,
-    ) -> Result<Option<R>> {
-        let outcome = allocate();
-        match &outcome {
-            Ok(_) => _ = self.accounting.driver_allocations.fetch_add(1, Relaxed),
-            Err(_) => self.accounting.unreserve(reserved),
-        }
+    /// Makes `None` of the driver's lack of memory.
+    pub(super) fn unless_refused<R>(&self, outcome: Result<R>) -> Result<Option<R>> {
         match outcome {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.refusals.fetch_add(1, Relaxed);
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
 
-    /// Lets `allocate` take `bytes` from the driver outside the pool, within the pool's limit.
-    /// Cached memory gives way, both to the limit and to an `OutOfMemory` from `allocate`. All the
-    /// bytes start as live.
-    pub(crate) fn reserve_unpooled<R>(
-        &self,
-        bytes: usize,
-        allocate: &mut dyn FnMut() -> Result<R>,
-    ) -> Result<(R, Reservation)> {
-        let (made, mut reservation) = self.reserve_unpooled_idle(bytes, allocate)?;
-        reservation.set_live(bytes);
-        Ok((made, reservation))
+    /// Counts memory that the driver has supplied for an arena.
+    pub(super) fn note_growth(&self, bytes: usize) {
+        self.accounting.driver_allocations.fetch_add(1, Relaxed);
+        self.note_miss(bytes);
     }
 
-    /// Like [`Self::reserve_unpooled`], but none of the bytes start as live.
-    pub(crate) fn reserve_unpooled_idle<R>(
-        &self,
-        bytes: usize,
-        allocate: &mut dyn FnMut() -> Result<R>,
-    ) -> Result<(R, Reservation)> {
-        let total = self.upstream.gate.capabilities.total_memory;
-        if bytes > self.accounting.limit.load(Relaxed).min(total) {
-            return Err(self.out_of_memory(bytes));
+    fn note_miss(&self, bytes: usize) {
+        // With no thread, nothing would take the larger allowance away again.
+        if self.allowance.note_missed(bytes) && !self.reclaimer.wake(self) {
+            self.allowance.forget();
         }
-        let mut attempt = || match self.accounting.reserve(bytes, bytes) {
-            Some(_) => self.ask_driver(bytes, allocate),
-            None => Ok(None),
-        };
-        let made = match attempt()? {
-            Some(made) => made,
-            None => self.persist(bytes, &mut || self.trim().and_then(|()| attempt()))?,
-        };
-        Ok((made, Reservation::new(&self.accounting, bytes)))
     }
-
-    /// Frees idle slabs too small for `size`, if a new one of `want` bytes would take the reserve
-    /// well past the most that was ever live. Buffers that keep growing leave such slabs behind.
-    fn free_outgrown(&self, arena: &Arena, size: usize, want: usize) {
-        let peak = self.accounting.peak.load(Relaxed).max(self.accounting.live() + size);
-        let excess = (self.accounting.reserved.load(Relaxed) + want)
-            .saturating_sub(peak + peak / 10 + SLACK);
-        self.free_idle(arena, excess, size);
-    }
-
-    /// Frees idle slabs until the cache and the reserve are within their limits.
-    #[cold]
-    pub(super) fn shed(&self) {
-        self.unpark_idle();
-        let over_cache =
-            self.unused_bytes().saturating_sub(self.accounting.cache_limit.load(Relaxed));
-        let over_limit = self
-            .accounting
-            .reserved
-            .load(Relaxed)
-            .saturating_sub(self.accounting.limit.load(Relaxed));
-        self.arenas().iter().fold(over_cache.max(over_limit), |excess, arena| {
-            self.free_idle(arena, excess, usize::MAX)
-        });
-    }
-
-    /// Frees idle slabs of fewer than `below` bytes until `excess` is gone, and returns its rest.
-    fn free_idle(&self, arena: &Arena, mut excess: usize, below: usize) -> usize {
-        if excess > 0 && threads::may_wait() {
-            let transit = self.accounting.transits.begin();
-            let slabs = arena.lock().remove_unused(&mut |_, bytes, pending| {
-                let picked = excess > 0 && bytes < below && pending.poll(0);
-                excess = excess.saturating_sub(if picked { bytes } else { 0 });
-                picked
-            });
-            // Nobody asked for this, so there is nobody to tell: a failure leaks the slab.
-            let _ = free_slabs(slabs, transit, &self.upstream, &self.accounting);
-        }
-        excess
-    }
-
-    /// Frees every unused slab, waiting for the work on it.
-    pub(crate) fn trim(&self) -> Result<()> {
-        free_all_unused(&self.arenas(), &self.upstream, &self.accounting)
-    }
-
-    #[cold]
-    pub(crate) fn out_of_memory(&self, asked: usize) -> Error {
-        let (live, cached) = (self.accounting.live(), self.unused_bytes());
-        let (reserved, limit) =
-            (self.accounting.reserved.load(Relaxed), self.accounting.limit.load(Relaxed));
-        let gate = &self.upstream.gate;
-        let (kind, free) = match self.upstream.purpose {
-            Purpose::Pinned => ("pinned", self.sizing.max_slab.saturating_sub(reserved)),
-            Purpose::Device => {
-                let told = gate.call(Call::Query, |backend| backend.free_memory()).ok().flatten();
-                ("device", told.unwrap_or(gate.capabilities.total_memory.saturating_sub(reserved)))
-            }
-        };
-        let mut message = format!(
-            "out of {kind} memory: asked for {}; live {}; stranded in partly used slabs {}; cached {}; free {}",
-            Bytes(asked),
-            Bytes(live),
-            Bytes(reserved.saturating_sub(live + cached)),
-            Bytes(cached),
-            Bytes(free.min(limit.saturating_sub(reserved))),
-        );
-        if limit != usize::MAX {
-            message += &format!("; the context's limit is {}", Bytes(limit));
-        } else if asked > self.sizing.max_slab {
-            message += &format!("; one allocation holds at most {}", Bytes(self.sizing.max_slab));
-        }
-        Error::new(ErrorKind::OutOfMemory, message)
-    }
-}
-
-pub(super) fn free_all_unused(
-    arenas: &[Arc<Arena>],
-    upstream: &Upstream,
-    accounting: &Accounting,
-) -> Result<()> {
-    let transit = accounting.transits.begin();
-    let slabs = arenas.iter().flat_map(|arena| {
-        let mut state = arena.lock();
-        state.unpark_all();
-        // A slab that this thread may not wait for would be leaked.
-        state.remove_unused(&mut |_, _, pending| threads::may_wait() || pending.poll(0))
-    });
-    free_slabs(slabs.collect(), transit, upstream, accounting)
-}
-
-/// Frees what it can and returns the first error. A slab that fails is leaked, and stays counted.
-fn free_slabs(
-    slabs: Vec<(Slab, Pending)>,
-    mut transit: Transit<'_>,
-    upstream: &Upstream,
-    accounting: &Accounting,
-) -> Result<()> {
-    transit.moved = !slabs.is_empty();
-    let mut outcome = Ok(());
-    for (slab, pending) in slabs {
-        // SAFETY: the slab has left its tlsf, so no block of it is out, and its work is waited for.
-        let freed = pending.wait().and_then(|()| unsafe { upstream.free(slab) });
-        outcome = outcome.and(freed.map(|()| accounting.unreserve(slab.bytes)));
-    }
-    outcome
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use super::{Arena, Lease, Pool, Upstream};
+use super::{Arena, Lease, Upstream};
 use crate::backend::Place;
 use crate::order::{Pending, Stamp, Timeline};
 use crate::os::PAGE;
@@ -40,7 +40,7 @@ impl Held {
 }
 
 pub(crate) struct Slots {
-    pub(crate) pool: Pool,
+    pub(crate) pool: super::OwnedPool,
     arena: Arc<Arena>,
     /// Slots whose transfer has returned while the device still uses them, oldest first.
     in_flight: Mutex<VecDeque<Held>>,
@@ -49,7 +49,8 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(crate) fn new(upstream: Upstream) -> Self {
-        let pool = Pool::new(upstream, DEFAULT_BUDGET, usize::MAX);
+        let pool = super::OwnedPool::new(upstream, super::Preference::Slabs, usize::MAX);
+        pool.accounting.limit.store(DEFAULT_BUDGET, Relaxed);
         Self {
             arena: pool.create_arena(0),
             pool,
@@ -91,15 +92,25 @@ impl Slots {
         if let Some(slot) = self.take_own_if_many(timeline, bytes)? {
             return Ok(Some(slot));
         }
-        let mut found = self.pool.take_anywhere(bytes);
+        let mut found = self.pool.borrow(super::Request {
+            fit: super::tlsf::Fit { exact: false, max_slab: usize::MAX, cuts_large_pages: true },
+            ..self.pool.request(bytes)
+        });
         if found.is_none() {
             self.reap(true);
-            found = self.pool.take_anywhere(bytes);
+            found = self.pool.borrow(super::Request {
+                fit: super::tlsf::Fit {
+                    exact: false,
+                    max_slab: usize::MAX,
+                    cuts_large_pages: true,
+                },
+                ..self.pool.request(bytes)
+            });
         }
         if found.is_none() {
             let reserved = self.pool.accounting.reserved.load(Relaxed);
             let want = self.pool.sizing.slab_for(bytes, reserved, self.budget(), false);
-            found = self.pool.grow(&self.arena, bytes, want)?;
+            found = self.pool.grow_by_slab(&self.arena, self.pool.request(bytes), want)?;
         }
         Ok(found.map(|block| self.slot(block.lease, block.place, bytes)))
     }
@@ -117,7 +128,7 @@ impl Slots {
         }
         let bytes = bytes.next_multiple_of(PAGE);
         self.pool.accounting.reserved.fetch_add(bytes, Relaxed);
-        match self.pool.add_reserved(&self.arena, bytes, bytes)? {
+        match self.pool.add_slab(&self.arena, self.pool.request(bytes), bytes)? {
             Some(block) => Ok(self.slot(block.lease, block.place, bytes)),
             None => Err(self.pool.out_of_memory(bytes)),
         }

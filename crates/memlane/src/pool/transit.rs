@@ -1,8 +1,8 @@
-//! Slabs in transit: counted against a pool's limit, but in no arena, because some thread is getting them
-//! from the driver, moving them between arenas or freeing them.
+//! Memory in transit: counted against a pool's limit, but in no arena, because some thread is getting it
+//! from the driver, moving it between arenas or freeing it.
 //!
-//! A request that finds no room may only have missed such a slab. So before it reports `OutOfMemory` it
-//! waits for the transits under way, and tries again if any of them moved a slab.
+//! A request that finds no room may only have missed such memory. So before it reports `OutOfMemory` it
+//! waits for the transits under way, and tries again if any of them moved memory.
 
 #![forbid(unsafe_code)]
 
@@ -13,7 +13,7 @@ use crate::sync::Mutex;
 #[derive(Debug, Default)]
 struct Counts {
     under_way: usize,
-    /// The transits that have ended, and did move a slab.
+    /// The transits that have ended, and did move memory.
     moves: u64,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Transits {
     ended: Condvar,
 }
 
-/// Begins before a slab leaves its place, and is dropped once the slab is in the next.
+/// Begins before memory leaves its place, and is dropped once it is in the next.
 pub(super) struct Transit<'a> {
     transits: &'a Transits,
     pub(super) moved: bool,
@@ -35,11 +35,18 @@ impl Transits {
         Transit { transits: self, moved: false }
     }
 
+    /// Begins a transit that is sure to move memory.
+    pub(super) fn begin_move(&self) -> Transit<'_> {
+        let mut transit = self.begin();
+        transit.moved = true;
+        transit
+    }
+
     pub(super) fn moves(&self) -> u64 {
         self.counts.lock().moves
     }
 
-    /// Whether a slab has moved since there were `moves`. It waits until that is known.
+    /// Whether memory has moved since there were `moves`. It waits until that is known.
     pub(super) fn any_since(&self, moves: u64) -> bool {
         let known = |counts: &mut Counts| counts.moves != moves || counts.under_way == 0;
         self.counts.lock_when(&self.ended, known).moves != moves

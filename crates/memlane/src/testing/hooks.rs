@@ -19,6 +19,8 @@ pub enum Safeguard {
     WaitForWrites = 2,
     /// A recycled block keeps its last owner's uses.
     InheritUses = 4,
+    /// A pool waits for the work on a page or slab before it gives that back.
+    WaitBeforeUnmap = 8,
 }
 
 /// Which calls are to fail.

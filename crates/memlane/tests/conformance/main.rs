@@ -22,6 +22,7 @@ mod advice;
 mod arguments;
 mod arrays;
 mod blocks;
+mod caching;
 mod callers;
 mod calls;
 mod captures;
@@ -52,6 +53,7 @@ mod model;
 mod offload;
 mod opencl_driver;
 mod ordering;
+mod pages;
 mod pipeline;
 mod pools;
 mod reclaiming;
@@ -59,6 +61,7 @@ mod regions;
 mod registration;
 #[cfg(target_os = "linux")]
 mod saving;
+mod slabs;
 mod staging;
 
 fn main() -> std::process::ExitCode {

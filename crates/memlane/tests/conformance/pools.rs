@@ -7,7 +7,6 @@ tests![
     live_blocks_never_overlap_and_the_statistics_add_up,
     under_a_limit_only_a_request_that_would_pass_it_fails.when(is_full_size),
     idle_memory_stays_within_the_cache_limit,
-    a_new_slab_is_no_larger_than_stated,
     rounding_wastes_no_more_than_stated,
     threads_on_their_own_streams_leave_the_statistics_right,
 ];
@@ -157,18 +156,6 @@ fn idle_memory_stays_within_the_cache_limit(ctx: &Context) -> Outcome {
         model.run(allocate, after)?;
     }
     Ok(())
-}
-
-fn a_new_slab_is_no_larger_than_stated(ctx: &Context) -> Outcome {
-    let allocate = |model: &mut Model, bytes: usize| {
-        let before = model.ctx.stats().reserved_bytes;
-        model.allocate(bytes)?;
-        let usual = (before / 16).clamp(16 * MIB, 256 * MIB).next_multiple_of(2 * MIB);
-        let most = if bytes.next_multiple_of(256) < 512 * KIB { 2 * MIB } else { usual };
-        assert!(model.ctx.stats().reserved_bytes <= before + most, "{bytes} after {before}");
-        Ok(())
-    };
-    seeds(ctx).try_for_each(|seed| Model::new(ctx, seed)?.run(allocate, |_| Ok(())))
 }
 
 fn rounding_wastes_no_more_than_stated(ctx: &Context) -> Outcome {

@@ -102,6 +102,7 @@ impl Backend for Cpu {
             bounded_queues: false,
             fails_alone: true,
             allocates_zeros: true,
+            frees_wait: false,
             host_kernels: true,
             concurrent_managed: true,
             pins_by_registering: true,

@@ -32,7 +32,8 @@ impl VirtualMemory for Cpu {
         Ok(())
     }
 
-    unsafe fn map(&self, start: Place, bytes: usize) -> Result<()> {
+    unsafe fn map(&self, start: Place, pages: &[usize]) -> Result<()> {
+        let bytes = pages.iter().sum();
         // SAFETY: the range is whole pages of a reservation.
         unsafe { virtual_memory::commit(start.address(), bytes) }.map_err(refused("map", bytes))
     }

@@ -77,6 +77,7 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
         bounded_queues: true,
         fails_alone: false,
         allocates_zeros: false,
+        frees_wait: true,
         host_kernels: false,
         concurrent_managed: attribute(
             DeviceAttribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,

@@ -30,24 +30,40 @@ impl VirtualMemory for Cuda {
         unsafe { self.driver.address_free(block.address() as DevicePtr, bytes) }
     }
 
-    unsafe fn map(&self, start: Place, bytes: usize) -> Result<()> {
+    unsafe fn map(&self, start: Place, pages: &[usize]) -> Result<()> {
         let _current = self.enter()?;
-        let (driver, address) = (self.driver, start.address() as DevicePtr);
-        let memory = driver.physical_create(self.device, bytes)?;
-        // SAFETY: the range is reserved and unmapped, and no work uses it before this returns.
+        let (driver, address, mut bytes) = (self.driver, start.address() as DevicePtr, 0);
+        let sharing = driver.physical_sharing(self.device)?;
+        let mapped = pages.iter().try_for_each(|&page| {
+            let memory = match driver.physical_create_shared(self.device, page, sharing) {
+                // Some systems report a kind of sharing, and then do not permit it.
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) =>
+                {
+                    driver.physical_create(self.device, page)
+                }
+                created => created,
+            }?;
+            // SAFETY: the range is reserved and unmapped, and the handle is ours.
+            unsafe {
+                let mapped = driver.map(address + bytes as DevicePtr, page, memory);
+                bytes += if mapped.is_ok() { page } else { 0 };
+                mapped.and(driver.physical_release(memory))
+            }
+        });
+        // SAFETY: the first `bytes` are whole mappings of ours, which no work uses yet.
         unsafe {
-            let mapped = driver.map(address, bytes, memory);
-            let released = driver.physical_release(memory);
-            mapped?;
-            released
-                .and_then(|()| self.open_up(address, bytes))
-                .inspect_err(|_| drop(driver.unmap(address, bytes)))
+            let opened = mapped.and_then(|()| self.open_up(address, bytes));
+            if opened.is_err() && bytes > 0 {
+                let _ = driver.unmap(address, bytes);
+            }
+            opened
         }
     }
 
     unsafe fn unmap(&self, start: Place, bytes: usize) -> Result<()> {
         let _current = self.enter()?;
-        // SAFETY: this is one whole mapping, and all work on it has finished.
+        // SAFETY: these are whole mappings, and all work on them has finished.
         unsafe { self.driver.unmap(start.address() as DevicePtr, bytes) }
     }
 }

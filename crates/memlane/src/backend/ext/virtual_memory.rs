@@ -13,9 +13,10 @@ pub(crate) trait VirtualMemory {
     fn reserve(&self, bytes: usize) -> Result<Place>;
     /// Ends a whole reservation, in which nothing is mapped.
     unsafe fn unreserve(&self, block: Place, bytes: usize) -> Result<()>;
-    /// Puts memory with unspecified contents behind an unmapped part of a reservation.
-    unsafe fn map(&self, start: Place, bytes: usize) -> Result<()>;
-    /// Undoes exactly one `map`, on whose memory all work has finished.
+    /// Puts pages of these sizes, with unspecified contents, side by side behind an unmapped part of
+    /// a reservation.
+    unsafe fn map(&self, start: Place, pages: &[usize]) -> Result<()>;
+    /// Ends whole pages that lie side by side, on which all work has finished.
     unsafe fn unmap(&self, start: Place, bytes: usize) -> Result<()>;
 }
 

@@ -126,6 +126,7 @@ pub(super) fn survey(device: Device, context: Context) -> Result<Capabilities> {
         bounded_queues: false,
         fails_alone: false,
         allocates_zeros: false,
+        frees_wait: false,
         host_kernels: false,
         concurrent_managed: false,
         pins_by_registering: false,

@@ -5,11 +5,10 @@
 
 use std::sync::Arc;
 
-use memlane_core::{MemoryType, Result};
+use memlane_core::Result;
 
-use crate::backend::ext::{VirtualMemory, virtual_memory};
-use crate::backend::{Call, Gate, Place};
-use crate::pool::address_map::{Layer, Listing};
+use crate::backend::{Gate, Place};
+use crate::pool::virtual_memory::{self, AddressRange};
 use crate::pool::{Pool, Reservation};
 
 /// A page of more than one granule is at most its offset, divided by this.
@@ -18,17 +17,13 @@ const PAGE_DIVISOR: usize = 8;
 /// Dropped only once all work on it has finished.
 pub(super) struct Mapping {
     pages: Pages,
-    /// Present where a slice could point into it.
-    listing: Option<Listing>,
     /// Counts the bytes that may be used. More are mapped only after a failure to unmap.
     reservation: Reservation,
 }
 
 struct Pages {
     gate: Arc<Gate>,
-    start: Place,
-    /// The reserved bytes.
-    extent: usize,
+    range: AddressRange,
     granule: usize,
     /// Where each page ends. The first starts at 0, and each other where the last ended.
     ends: Vec<usize>,
@@ -37,25 +32,20 @@ struct Pages {
 impl Mapping {
     /// Reserves addresses for `bytes`, or for all the device's memory if that is less.
     pub(super) fn new(gate: &Arc<Gate>, pool: &Pool, bytes: usize) -> Result<Self> {
-        let granule = call(gate, Call::Query, |memory| memory.granule())?;
+        let granule = virtual_memory::granule(gate)?;
         let extent = bytes.clamp(1, gate.capabilities.total_memory).next_multiple_of(granule);
-        let start = call(gate, Call::Create, |memory| memory.reserve(extent))
+        let range = AddressRange::reserve(gate, extent)
             .map_err(|error| error.context("reserving the addresses of a growable buffer"))?;
-        let range = start.address()..start.address() + extent;
-        let listing = gate
-            .capabilities
-            .device_memory_on_host
-            .then(|| Listing::new(Layer::Block, range, MemoryType::Device));
-        let pages = Pages { gate: Arc::clone(gate), start, extent, granule, ends: Vec::new() };
-        Ok(Self { pages, listing, reservation: Reservation::empty(&pool.accounting) })
+        let pages = Pages { gate: Arc::clone(gate), range, granule, ends: Vec::new() };
+        Ok(Self { pages, reservation: Reservation::empty(&pool.accounting) })
     }
 
     pub(super) fn start(&self) -> Place {
-        self.pages.start
+        self.pages.range.start
     }
 
     pub(super) fn extent(&self) -> usize {
-        self.pages.extent
+        self.pages.range.bytes
     }
 
     /// The bytes that may be used.
@@ -73,7 +63,7 @@ impl Mapping {
         if bytes <= usable {
             return Ok(());
         }
-        if bytes > pages.extent {
+        if bytes > pages.range.bytes {
             return Err(pool.out_of_memory(bytes - usable));
         }
         let end = bytes.next_multiple_of(pages.granule);
@@ -108,14 +98,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let Pages { start, extent, .. } = self.pages;
-        self.listing = None;
         // SAFETY: the allocation has waited. A failure leaks what is left.
-        let _ = unsafe {
-            self.pages.unmap_from(0).and_then(|()| {
-                call(&self.pages.gate, Call::Release, |memory| memory.unreserve(start, extent))
-            })
-        };
+        let _ = unsafe { self.pages.unmap_from(0).and_then(|()| self.pages.range.release()) };
     }
 }
 
@@ -130,9 +114,9 @@ impl Pages {
             let at = self.mapped();
             let bytes = largest_page(at, self.granule).min(end - at);
             // SAFETY: the range is whole granules of the range, past all that is mapped.
-            call(&self.gate, Call::Allocate, |memory| unsafe {
-                memory.map(self.start.at(at), bytes)
-            })?;
+            unsafe {
+                virtual_memory::map(&self.gate, self.range.start.at(at).address(), &[bytes])
+            }?;
             self.ends.push(at + bytes);
         }
         Ok(())
@@ -145,18 +129,13 @@ impl Pages {
             && let at = before.last().copied().unwrap_or(0)
             && at >= offset
         {
+            let start = self.range.start.address();
             // SAFETY: this is one whole page, and the caller's promise.
-            call(&self.gate, Call::Release, |memory| unsafe {
-                memory.unmap(self.start.at(at), end - at)
-            })?;
+            unsafe { virtual_memory::unmap(&self.gate, start + at..start + end) }?;
             self.ends.pop();
         }
         Ok(())
     }
-}
-
-fn call<R>(gate: &Gate, call: Call, f: impl FnOnce(&dyn VirtualMemory) -> Result<R>) -> Result<R> {
-    gate.call(call, |backend| f(virtual_memory(backend)?))
 }
 
 /// The most bytes that a page at `offset` may have.

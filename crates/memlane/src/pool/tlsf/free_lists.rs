@@ -24,23 +24,27 @@ pub(super) fn class_of(size: usize) -> usize {
 pub(super) struct FreeLists {
     levels: u64,
     steps: [u32; LEVELS],
-    heads: Box<[u32; LEVELS * STEPS]>,
+    /// Only as long as the classes in use need, since most allocators stay small or empty.
+    heads: Vec<u32>,
 }
 
 impl Default for FreeLists {
     fn default() -> Self {
-        Self { levels: 0, steps: [0; LEVELS], heads: Box::new([NONE; LEVELS * STEPS]) }
+        Self { levels: 0, steps: [0; LEVELS], heads: Vec::new() }
     }
 }
 
 impl FreeLists {
     #[inline]
     pub(super) fn head(&self, class: usize) -> u32 {
-        self.heads[class]
+        self.heads.get(class).copied().unwrap_or(NONE)
     }
 
     #[inline]
     pub(super) fn set_head(&mut self, class: usize, node: u32) {
+        if class >= self.heads.len() {
+            self.heads.resize(class + 1, NONE);
+        }
         self.heads[class] = node;
         let (level, bit) = (class / STEPS, 1 << (class % STEPS));
         if node != NONE {

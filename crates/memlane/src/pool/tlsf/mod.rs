@@ -1,126 +1,128 @@
-//! A two-level segregated fit (TLSF) allocator, which cuts slabs into blocks and joins them again.
+//! A two-level segregated fit (TLSF) allocator, which cuts memory into blocks and joins them again.
 //!
 //! It handles offsets only, and calls no driver. Each block, free or handed out, is a node. The nodes
-//! of a slab tile it in address order, and two free nodes are never neighbours: they are joined.
+//! of a slab, or of a run of pages, tile it in address order, and two free nodes are never neighbours:
+//! they are joined. All that it holds is mapped, so any free block can be used at once.
+//!
+//! It is used under a spin lock, so it never drops a stamp that may be the last of its timeline.
 
 #![forbid(unsafe_code)]
 
+mod extents;
 mod free_lists;
+mod pages;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::upstream::Slab;
-use crate::backend::Place;
+use crate::backend::{Place, Space};
 use crate::order::Pending;
+pub(super) use extents::{Cached, Extent, Memory};
 use free_lists::{FreeLists, NONE, class_of};
+use pages::PageTable;
+pub(super) use pages::Run;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct NodeId(u32);
 
-/// Which free blocks may serve a request.
+/// Which free blocks, of those that are large enough, may serve a request.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Fit {
+pub(super) struct Fit {
     /// Only one of exactly the size.
-    Exact,
-    /// Any that is large enough, but no unused slab of more than this many bytes: one small block
-    /// would keep all of it from being freed.
-    SlabUpTo(usize),
-}
-
-impl Fit {
-    /// Whether a block may be cut from an unused slab of `bytes`.
-    #[inline]
-    pub(super) fn allows_slab(self, bytes: usize) -> bool {
-        !matches!(self, Self::SlabUpTo(most) if bytes > most)
-    }
+    pub(super) exact: bool,
+    /// No unused slab of more than this: one small block would keep all of it from being freed.
+    pub(super) max_slab: usize,
+    /// Whether the block may end inside an idle large page, and so keep the rest of that mapped.
+    pub(super) cuts_large_pages: bool,
 }
 
 #[derive(Debug)]
 struct Node {
+    /// In its slab. In a run of pages, this is the address.
     offset: usize,
     size: usize,
+    /// `NONE` in a run of pages.
     slab: u32,
-    /// The neighbours in the slab.
+    /// The neighbours by address.
     below: u32,
     above: u32,
     /// The neighbours in the free list.
     earlier: u32,
     later: u32,
+    /// Its index in [`Tlsf::cached`], if it is there.
+    cached: u32,
     free: bool,
     /// The work that earlier owners left. Its next owner takes it with [`Tlsf::pending`].
     pending: Pending,
 }
 
 impl Node {
+    #[inline]
     fn is_whole_slab(&self) -> bool {
         self.below == NONE && self.above == NONE
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Tlsf {
     free_lists: FreeLists,
     nodes: Vec<Node>,
     spare_nodes: Vec<u32>,
-    /// Each slab, and its lowest node, which lives as long as the slab.
-    slabs: Vec<Option<(Slab, u32)>>,
-    unused_bytes: usize,
+    slabs: Vec<Slab>,
+    spare_slabs: Vec<u32>,
+    pages: PageTable,
+    /// The markers at the ends of each run of pages, by address.
+    run_starts: BTreeMap<usize, u32>,
+    run_ends: BTreeMap<usize, u32>,
+    /// The free nodes that hold a whole page or slab.
+    cached: Vec<u32>,
+    cached_bytes: usize,
 }
 
 impl Tlsf {
-    pub(super) fn is_empty(&self) -> bool {
-        self.slabs.iter().all(Option::is_none)
+    /// `granule` is the size of the smallest page, a power of two.
+    pub(super) fn new(granule: usize) -> Self {
+        Self {
+            free_lists: FreeLists::default(),
+            nodes: Vec::new(),
+            spare_nodes: Vec::new(),
+            slabs: Vec::new(),
+            spare_slabs: Vec::new(),
+            pages: PageTable::new(granule),
+            run_starts: BTreeMap::new(),
+            run_ends: BTreeMap::new(),
+            cached: Vec::new(),
+            cached_bytes: 0,
+        }
     }
 
-    /// The bytes in slabs with no block handed out.
-    pub(super) fn unused_bytes(&self) -> usize {
-        self.unused_bytes
+    /// The bytes in pages and slabs that no handed-out block touches.
+    #[inline]
+    pub(super) fn cached_bytes(&self) -> usize {
+        self.cached_bytes
     }
 
     #[inline]
-    pub(super) fn size(&self, node: NodeId) -> usize {
-        self.nodes[node.0 as usize].size
+    pub(super) fn range(&self, node: NodeId) -> Range<usize> {
+        let node = &self.nodes[node.0 as usize];
+        node.offset..node.offset + node.size
     }
 
     #[inline]
     pub(super) fn place(&self, node: NodeId) -> Place {
         let node = &self.nodes[node.0 as usize];
-        let (slab, _) = self.slabs[node.slab as usize].as_ref().expect("a node's slab is listed");
-        slab.place.at(node.offset)
+        match self.slabs.get(node.slab as usize) {
+            Some(slab) => slab.place.at(node.offset),
+            None => Place { handle: node.offset, ..Place::nowhere(Space::Device) },
+        }
     }
 
     #[inline]
     pub(super) fn pending(&mut self, node: NodeId) -> &mut Pending {
         &mut self.node(node.0).pending
-    }
-
-    /// Adds a slab and hands out its first `size` bytes.
-    pub(super) fn add_slab(&mut self, slab: Slab, pending: Pending, size: usize) -> NodeId {
-        let index = self.slabs.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.slabs.push(None);
-            self.slabs.len() - 1
-        });
-        let id = self.new_node(index as u32, 0, slab.bytes, NONE, NONE);
-        self.node(id).pending = pending;
-        self.slabs[index] = Some((slab, id));
-        self.hand_out(id, size)
-    }
-
-    /// Removes each unused slab that `pick` accepts, given its size and unfinished work.
-    pub(super) fn remove_unused(
-        &mut self,
-        pick: &mut dyn FnMut(usize, &mut Pending) -> bool,
-        removed: &mut Vec<(Slab, Pending)>,
-    ) {
-        for index in 0..self.slabs.len() {
-            let Some((slab, id)) = self.slabs[index] else { continue };
-            let node = self.node(id);
-            if node.free && node.is_whole_slab() && pick(node.size, &mut node.pending) {
-                removed.push((slab, std::mem::take(&mut node.pending)));
-                self.unlist(id);
-                self.spare_nodes.push(id);
-                self.slabs[index] = None;
-                self.unused_bytes -= slab.bytes;
-            }
-        }
     }
 
     /// Whether a free block would hold seven eighths of `size`.
@@ -129,23 +131,19 @@ impl Tlsf {
         id != NONE && self.nodes[id as usize].size < size
     }
 
+    /// The free block to cut `size` bytes from.
     #[inline]
-    pub(super) fn take(&mut self, size: usize, fit: Fit) -> Option<NodeId> {
-        let id = self.find(size)?;
-        let node = self.node(id);
-        let (found, whole) = (node.size, node.is_whole_slab());
-        if (matches!(fit, Fit::Exact) && found != size) || (whole && !fit.allows_slab(found)) {
-            return None;
-        }
-        if whole {
-            self.unused_bytes -= found;
-        }
-        self.unlist(id);
-        Some(self.hand_out(id, size))
+    pub(super) fn find(&self, size: usize, fit: Fit) -> Option<NodeId> {
+        let id = self.search(size)?;
+        let node = &self.nodes[id as usize];
+        let refused = (fit.exact && node.size != size)
+            || (node.is_whole_slab() && node.size > fit.max_slab)
+            || (!fit.cuts_large_pages && self.idle_page_cut_by(id, size).is_some());
+        (!refused).then_some(NodeId(id))
     }
 
     #[inline]
-    fn find(&self, size: usize) -> Option<u32> {
+    fn search(&self, size: usize) -> Option<u32> {
         let class = class_of(size);
         let mut id = self.free_lists.head(class);
         // Blocks of the request's own class may be a little too small, so a few are tried before
@@ -166,15 +164,31 @@ impl Tlsf {
         Some(id)
     }
 
-    /// Cuts an unlisted node down to `size`, and lists the rest.
+    /// The large page that the first `size` bytes of a free node would use only a part of, if it
+    /// could be unmapped now.
+    fn idle_page_cut_by(&self, id: u32, size: usize) -> Option<Range<usize>> {
+        let node = &self.nodes[id as usize];
+        let page = self.pages.cut_by(node.offset + size).filter(|_| node.slab == NONE)?;
+        let is_free = node.offset <= page.start && page.end <= node.offset + node.size;
+        (is_free && node.pending.is_only_on(0)).then_some(page)
+    }
+
+    /// Hands out a part of a free block, with all its stamps, and lists the rest again.
     #[inline]
-    fn hand_out(&mut self, id: u32, size: usize) -> NodeId {
-        let node = self.node(id);
-        node.pending.prune();
-        if node.size > size {
-            let rest = self.split(NodeId(id), size).0;
+    pub(super) fn take_range(&mut self, NodeId(mut id): NodeId, range: Range<usize>) -> NodeId {
+        self.unlist(id);
+        let skipped = range.start - self.node(id).offset;
+        if skipped > 0 {
+            let lower = id;
+            NodeId(id) = self.split(NodeId(lower), skipped);
+            let unfinished = self.node(lower).pending.unfinished();
+            self.node(id).pending = std::mem::replace(&mut self.node(lower).pending, unfinished);
+            self.list(lower);
+        }
+        if self.node(id).size > range.len() {
+            let NodeId(rest) = self.split(NodeId(id), range.len());
             if !self.node(id).pending.is_empty() {
-                self.node(rest).pending = self.node(id).pending.clone();
+                self.node(rest).pending = self.node(id).pending.unfinished();
             }
             self.list(rest);
         }
@@ -194,22 +208,10 @@ impl Tlsf {
         NodeId(rest)
     }
 
-    /// The size of a block's slab if no other block of it is handed out, and else 0.
+    /// Takes a block back, with the work that [`Self::pending`] holds for it. Returns the free block
+    /// that it is now part of.
     #[inline]
-    pub(super) fn slab_held_only_by(&self, NodeId(id): NodeId) -> usize {
-        let node = &self.nodes[id as usize];
-        let beside = |id: u32, next: fn(&Node) -> u32| match self.nodes.get(id as usize) {
-            Some(other) => (other.free && next(other) == NONE).then_some(other.size),
-            None => Some(0),
-        };
-        let below = beside(node.below, |other| other.below);
-        let rest = below.and_then(|below| Some(below + beside(node.above, |other| other.above)?));
-        rest.map_or(0, |rest| rest + node.size)
-    }
-
-    /// Takes a block back, with the work that [`Self::pending`] holds for it.
-    #[inline]
-    pub(super) fn put(&mut self, NodeId(mut id): NodeId) {
+    pub(super) fn put(&mut self, NodeId(mut id): NodeId) -> NodeId {
         let &mut Node { below, above, .. } = self.node(id);
         if above != NONE && self.node(above).free {
             self.unlist(above);
@@ -220,12 +222,8 @@ impl Tlsf {
             self.join(below, id);
             id = below;
         }
-        let node = self.node(id);
-        let (size, whole) = (node.size, node.is_whole_slab());
-        if whole {
-            self.unused_bytes += size;
-        }
         self.list(id);
+        NodeId(id)
     }
 
     #[inline]
@@ -258,19 +256,31 @@ impl Tlsf {
                 (slab, offset, size, below, above);
             return id;
         }
-        let pending = Pending::default();
+        let (earlier, later, cached, pending) = (NONE, NONE, NONE, Pending::default());
+        let free = false;
         self.nodes.push(Node {
             offset,
             size,
             slab,
             below,
             above,
-            earlier: NONE,
-            later: NONE,
-            free: false,
+            earlier,
+            later,
+            cached,
+            free,
             pending,
         });
         (self.nodes.len() - 1) as u32
+    }
+
+    /// The part of a free node that could go back to the driver.
+    #[inline]
+    fn cached_range(&self, node: &Node) -> Range<usize> {
+        match node.slab {
+            NONE => self.pages.inside(node.offset..node.offset + node.size),
+            _ if node.is_whole_slab() => 0..node.size,
+            _ => 0..0,
+        }
     }
 
     #[inline]
@@ -283,13 +293,20 @@ impl Tlsf {
             self.node(head).earlier = id;
         }
         self.free_lists.set_head(class, id);
+
+        let cached = self.cached_range(&self.nodes[id as usize]).len();
+        if cached > 0 {
+            self.cached_bytes += cached;
+            self.node(id).cached = self.cached.len() as u32;
+            self.cached.push(id);
+        }
     }
 
     #[inline]
     fn unlist(&mut self, id: u32) {
         let node = self.node(id);
         node.free = false;
-        let &mut Node { size, earlier, later, .. } = node;
+        let &mut Node { size, earlier, later, cached, .. } = node;
         if later != NONE {
             self.node(later).earlier = earlier;
         }
@@ -297,53 +314,14 @@ impl Tlsf {
             NONE => self.free_lists.set_head(class_of(size), later),
             _ => self.node(earlier).later = later,
         }
-    }
-}
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-    use crate::backend::{ALIGNMENT, Space};
-
-    const SLAB: usize = 1000 * ALIGNMENT;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn live_blocks_never_overlap_and_every_slab_joins_up_again(
-            steps in prop::collection::vec((1_usize..=1000, any::<prop::sample::Index>(), 0_u32..5), 1..300),
-        ) {
-            let mut tlsf = Tlsf::default();
-            let (mut live, mut slabs) = (Vec::new(), 0);
-            for (units, victim, action) in steps {
-                if action < 2 && !live.is_empty() {
-                    let (node, _, _) = live.swap_remove(victim.index(live.len()));
-                    tlsf.put(node);
-                    continue;
-                }
-                let size = (units >> (2 * action)).max(1) * ALIGNMENT;
-                let node = tlsf.take(size, Fit::SlabUpTo(SLAB)).unwrap_or_else(|| {
-                    assert!(tlsf.nodes.iter().all(|node| !node.free || node.size < size));
-                    slabs += 1;
-                    let place = Place { handle: slabs * SLAB, ..Place::nowhere(Space::Device) };
-                    tlsf.add_slab(Slab { place, bytes: SLAB, registered: false }, Pending::default(), size)
-                });
-                let place = tlsf.place(node);
-                prop_assert!(place.offset + size <= SLAB);
-                let start = place.address();
-                prop_assert!(live.iter().all(|&(_, other, end)| end <= start || start + size <= other));
-                live.push((node, start, start + size));
+        if cached != NONE {
+            self.cached_bytes -= self.cached_range(&self.nodes[id as usize]).len();
+            self.cached.swap_remove(cached as usize);
+            if let Some(&moved) = self.cached.get(cached as usize) {
+                self.node(moved).cached = cached;
             }
-            for (node, _, _) in live {
-                tlsf.put(node);
-            }
-            prop_assert_eq!(tlsf.unused_bytes(), slabs * SLAB);
-            tlsf.remove_unused(&mut |_, _| true, &mut Vec::new());
-            prop_assert!(tlsf.is_empty());
+            self.node(id).cached = NONE;
         }
     }
 }

@@ -46,3 +46,12 @@ pub(crate) fn noise<T: Pod>(len: usize, seed: u64) -> Vec<T> {
     }
     values
 }
+
+/// A buffer that is never read, and so costs the CPU backend no memory.
+pub(crate) fn unwritten(
+    on: &impl AsRef<memlane::Stream>,
+    bytes: usize,
+) -> memlane::Result<memlane::DeviceBuffer<u8>> {
+    // SAFETY: the tests read only what they have written.
+    unsafe { memlane::DeviceBuffer::uninit(on, bytes) }
+}

@@ -19,7 +19,7 @@ pub(crate) use memlane_stand_in as stand_in;
 
 pub(crate) use checks::{Failure, Outcome, assert_panics, assert_refused, assert_same, difference};
 pub(crate) use child::{is_child, rerun, succeeded};
-pub(crate) use data::{KIB, MIB, Random, noise};
+pub(crate) use data::{KIB, MIB, Random, noise, unwritten};
 pub(crate) use kernels::{Kernels, mix};
 pub(crate) use kinds::{Kind, Linear};
 pub(crate) use property::{any_kind, for_all};

@@ -24,6 +24,24 @@ pub(super) fn allocate(actor: &mut Actor<'_>) -> Outcome<bool> {
     Ok(true)
 }
 
+/// Keeps a few elements somewhere in a buffer of whole pages, which all become cache when it drops.
+pub(super) fn allocate_on_pages(actor: &mut Actor<'_>) -> Outcome<bool> {
+    if actor.world.ctx.device().backend() == OpenCl {
+        return Ok(false);
+    }
+    let (stream, len) = (actor.stream(), actor.len());
+    let most = [1, 1, 2, 20][actor.random.below(4)] * CHUNK;
+    let spare = actor.random.below(most);
+    // SAFETY: only the part that is kept is read, and that is written first.
+    let made = unsafe { DeviceBuffer::<u32>::uninit(&stream, spare + len) };
+    if let Some(mut whole) = actor.if_room(made)? {
+        let (mut kept, data) = (whole.split_off(spare), noise(len, actor.random.next()));
+        stream.upload(&data, &mut kept)?;
+        actor.put(Object { start: spare, ..Object::new(Linear::Device(kept), data) });
+    }
+    Ok(true)
+}
+
 pub(super) fn allocate_configured(actor: &mut Actor<'_>) -> Outcome<bool> {
     if !actor.world.program.frees {
         return Ok(false);

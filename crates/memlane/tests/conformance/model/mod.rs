@@ -19,11 +19,13 @@ tests![
     random_programs_match_the_model_on_several_threads,
     random_programs_match_the_model_when_memory_is_short,
     random_programs_match_the_model_under_adversarial_schedules.on(&[Cpu]),
+    random_programs_match_the_model_while_pages_come_and_go.on(&[Cpu, Cuda]),
     forgetting_objects_only_leaks.unclean(),
     // These race on purpose, which a sanitizer would rightly report.
     removing_the_wait_for_reads_is_caught.on(&[Cpu]).when(is_unwatched).isolated(),
     removing_the_wait_for_writes_is_caught.on(&[Cpu]).when(is_unwatched).isolated(),
     removing_a_recycled_blocks_uses_is_caught.on(&[Cpu]).when(is_unwatched).isolated(),
+    removing_the_wait_before_unmapping_is_caught.on(&[Cpu]).when(is_unwatched),
     a_program_gives_back_all_that_it_took.when(Usage::can_be_measured).isolated(),
     a_long_run_gives_no_wrong_byte_and_leaks_nothing.when(is_long_run_wanted).isolated(),
 ];
@@ -37,6 +39,7 @@ const MIXED: &[Kind] = {
     ]
 };
 const NO_MIRRORS: &[Kind] = &[Kind::Device, Kind::Managed, Kind::PageLocked, Kind::Registered];
+const POOLED: &[Kind] = &[Kind::Device, Kind::Device, Kind::PageLocked];
 const MIRRORS: &[Kind] = &[Kind::Device, Kind::Mirrored, Kind::Mirrored, Kind::PageLocked];
 
 fn program(seed: u64) -> Program {
@@ -47,6 +50,7 @@ fn program(seed: u64) -> Program {
         kinds: MIXED,
         adversary: false,
         limit: None,
+        cache_limit: None,
         forgets: false,
         frees: true,
         without: None,
@@ -88,6 +92,19 @@ fn random_programs_match_the_model_under_adversarial_schedules(ctx: &Context) ->
     Ok(())
 }
 
+/// Pages are unmapped after each drop, or to make room, or they move between streams.
+fn random_programs_match_the_model_while_pages_come_and_go(ctx: &Context) -> Outcome {
+    let adversary = ctx.device().backend() == Cpu;
+    let limits = [(None, Some(0)), (Some(48 * MIB), None), (Some(12 * MIB), Some(2 * MIB))];
+    for (seed, (limit, cache_limit)) in (50..).zip(limits) {
+        for threads in [1, 4] {
+            Program { adversary, threads, limit, cache_limit, kinds: POOLED, ..program(seed) }
+                .run(ctx.device())?;
+        }
+    }
+    Ok(())
+}
+
 fn forgetting_objects_only_leaks(ctx: &Context) -> Outcome {
     let adversary = ctx.device().backend() == Cpu;
     Program { forgets: true, adversary, threads: 2, ..program(30) }.run(ctx.device())
@@ -97,8 +114,7 @@ fn forgetting_objects_only_leaks(ctx: &Context) -> Outcome {
 fn is_caught(device: &Device, safeguard: Safeguard) -> Outcome {
     for seed in 0..50 {
         // Nothing goes back to the system meanwhile, so a lapse is a wrong byte and not a signal.
-        let kinds = &[Kind::Device, Kind::Device, Kind::PageLocked];
-        let sound = Program { adversary: true, frees: false, kinds, ..program(seed) };
+        let sound = Program { adversary: true, frees: false, kinds: POOLED, ..program(seed) };
         sound.run(device)?;
         if let Err(failure) = (Program { without: Some(safeguard), ..sound }).run(device) {
             assert!(failure.to_string().contains("wrong"), "{failure}");
@@ -118,6 +134,43 @@ fn removing_the_wait_for_writes_is_caught(ctx: &Context) -> Outcome {
 
 fn removing_a_recycled_blocks_uses_is_caught(ctx: &Context) -> Outcome {
     is_caught(ctx.device(), Safeguard::InheritUses)
+}
+
+/// Work that finds its page unmapped ends the process, so the programs run in another.
+fn removing_the_wait_before_unmapping_is_caught(ctx: &Context) -> Outcome {
+    const PASSED: &str = "right with the wait";
+    if !is_child() {
+        let output = rerun().output()?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(said.contains(PASSED), "{output:?}");
+        assert!(!output.status.success(), "no program noticed the lack of the wait");
+        #[cfg(unix)]
+        {
+            let signal = std::os::unix::process::ExitStatusExt::signal(&output.status);
+            assert!(
+                matches!(signal, Some(libc::SIGSEGV | libc::SIGBUS)) || said.contains("wrong"),
+                "{output:?}"
+            );
+        }
+        return Ok(());
+    }
+    #[cfg(unix)]
+    // SAFETY: this only keeps the crash from leaving a core file.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 })
+    };
+    let sound = |seed| Program {
+        adversary: true,
+        frees: false,
+        cache_limit: Some(0),
+        kinds: POOLED,
+        ..program(seed)
+    };
+    (0..2).try_for_each(|seed| sound(seed).run(ctx.device()))?;
+    println!("{PASSED}");
+    let without = Some(Safeguard::WaitBeforeUnmap);
+    let outcome = (0..2).try_for_each(|seed| Program { without, ..sound(seed) }.run(ctx.device()));
+    outcome.inspect_err(|failure| println!("{failure}"))
 }
 
 /// Returns what the process held before and after `programs`.

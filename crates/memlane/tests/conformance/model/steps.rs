@@ -17,6 +17,7 @@ macro_rules! weights {
 /// Steps that wait are few, so that much work is unfinished at any time.
 pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     allocate: 90,
+    allocate_on_pages: 20,
     allocate_configured: 5,
     allocate_growable: 10,
     grow_or_shrink: 100,

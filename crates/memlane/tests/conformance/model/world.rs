@@ -26,6 +26,8 @@ pub(super) struct Program {
     pub(super) adversary: bool,
     /// The cap on device memory, and on pinned memory.
     pub(super) limit: Option<usize>,
+    /// The cap on cached device memory. At 0, each page is unmapped as soon as it may be.
+    pub(super) cache_limit: Option<usize>,
     pub(super) forgets: bool,
     /// Whether memory and streams may go back to the system before the end.
     pub(super) frees: bool,
@@ -113,6 +115,7 @@ impl World {
             ctx.set_pinned_limit(limit);
             ctx.set_staging_limit(MIB);
         }
+        program.cache_limit.inspect(|&limit| ctx.set_cache_limit(limit));
         let mut streams = vec![Mutex::new(ctx.stream().clone())];
         for _ in 1..STREAMS {
             streams.push(Mutex::new(ctx.create_stream()?));

@@ -1,0 +1,106 @@
+//! Where the pool has no pages: without virtual memory, under a small limit, and on request.
+
+use crate::harness::*;
+
+tests![
+    a_limit_can_be_filled_to_the_last_block,
+    many_streams_share_a_limit_that_has_no_page_for_each,
+    a_new_slab_is_no_larger_than_stated,
+    a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
+    the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
+];
+
+fn a_limit_can_be_filled_to_the_last_block(ctx: &Context) -> Outcome {
+    let fits: [&[usize]; 7] = [
+        &[256],
+        &[KIB; 16],
+        &[3 * MIB],
+        &[MIB, MIB, MIB],
+        &[512 * KIB, 5 * MIB, 1536 * KIB],
+        &[2 * MIB, 64 * KIB, 2 * MIB],
+        &[16 * MIB, 16 * MIB, MIB],
+    ];
+    for sizes in fits {
+        let limit = sizes.iter().sum();
+        // The small block in the middle has a slab or a page to itself.
+        ctx.set_memory_limit(if sizes.contains(&(64 * KIB)) { 6 * MIB } else { limit });
+        let made = sizes.iter().map(|&bytes| DeviceBuffer::<u8>::try_zeros(ctx, bytes));
+        let held = made.collect::<Result<Vec<_>, _>>()?;
+        assert!(ctx.stats().reserved_bytes <= ctx.memory_limit(), "{}", ctx.stats());
+        drop(held);
+        ctx.trim()?;
+    }
+    Ok(())
+}
+
+fn many_streams_share_a_limit_that_has_no_page_for_each(ctx: &Context) -> Outcome {
+    let streams = (0..16).map(|_| ctx.create_stream()).collect::<Result<Vec<_>, _>>()?;
+    for limit in [MIB, 2 * MIB, 4 * MIB] {
+        ctx.set_memory_limit(limit);
+        let made = streams.iter().map(|stream| DeviceBuffer::<u8>::try_zeros(stream, limit / 16));
+        drop(made.collect::<Result<Vec<_>, _>>()?);
+        ctx.trim()?;
+    }
+    Ok(())
+}
+
+/// Allocates random sizes with `allocate`, and checks how much `held` grows at each.
+fn check_slabs<T>(
+    min_usual: usize,
+    held: impl Fn() -> usize,
+    allocate: impl Fn(usize) -> memlane::Result<T>,
+) -> Outcome {
+    let (mut random, mut live) = (Random(1), Vec::new());
+    for _ in 0..scaled(100) {
+        let (before, bytes) = (held(), 1 + (random.below(3 * MIB) >> random.below(8)));
+        live.push(allocate(bytes)?);
+        let usual = (before / 16).clamp(min_usual, 256 * MIB).next_multiple_of(2 * MIB);
+        let most = if bytes.next_multiple_of(256) < 512 * KIB { 2 * MIB } else { usual };
+        assert!(held() <= before + most, "{bytes} after {before}");
+        live.retain(|_| random.below(16) > 0);
+    }
+    Ok(())
+}
+
+fn a_new_slab_is_no_larger_than_stated(ctx: &Context) -> Outcome {
+    let pinned = |bytes| PageLockedMemory::<u8>::try_zeros(ctx, bytes);
+    check_slabs(4 * MIB, || ctx.stats().pinned_bytes, pinned)?;
+    check_slabs(16 * MIB, || ctx.stats().reserved_bytes, |bytes| unwritten(ctx, bytes))
+}
+
+/// A block of 1 MiB takes a page of 2 MiB, but a slab of 16.
+fn assert_has_slabs(ctx: &Context) -> Outcome {
+    let buffer = DeviceBuffer::<u8>::try_zeros(ctx, MIB)?;
+    assert_eq!((ctx.stats().reserved_bytes, buffer.view(..2).to_vec()?), (16 * MIB, vec![0, 0]));
+    assert_refused(unwritten(ctx, 1 << 50), ErrorKind::OutOfMemory, &["partly used slabs"]);
+    if ctx.device().backend() == Cuda {
+        let driver = memlane_core::driver::Driver::load()?;
+        let loan = [memlane::interop::Loan::read(&buffer)];
+        let address = memlane::interop::lend(ctx, loan, |_, addresses| addresses[0].addr())?;
+        crate::cuda_driver::as_another_library(ctx.device(), |_| {
+            // SAFETY: nobody opens the handle.
+            unsafe { driver.ipc_export(address as u64) }?;
+            Ok(())
+        })?;
+    }
+    drop(buffer);
+    check_slabs(16 * MIB, || ctx.stats().reserved_bytes, |bytes| unwritten(ctx, bytes))?;
+    ctx.trim()?;
+    assert_eq!(ctx.stats().reserved_bytes, 0);
+    Ok(())
+}
+
+fn a_card_without_virtual_memory_has_slabs(ctx: &Context) -> Outcome {
+    assert_has_slabs(ctx)
+}
+
+fn the_environment_can_ask_for_slabs(ctx: &Context) -> Outcome {
+    if is_child() {
+        return assert_has_slabs(ctx);
+    }
+    succeeded(rerun().env("MEMLANE_POOL", " Slabs\n"))?;
+    let misspelt = rerun().env("MEMLANE_POOL", "slab").output()?;
+    let said = String::from_utf8_lossy(&misspelt.stderr);
+    assert!(!misspelt.status.success() && said.contains("must be `pages` or `slabs`"), "{said}");
+    Ok(())
+}

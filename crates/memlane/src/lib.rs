@@ -101,7 +101,7 @@ pub use memlane_core::{
     MemLocation, MemoryAdvise, MemoryCopyKind, MemoryType, RangeAdvice, Result,
 };
 
-pub use crate::backend::{BackendKind, Sampling};
+pub use crate::backend::{BackendKind, Sampling, StreamPriority};
 pub use crate::context::{Context, Device, Event, EventFuture, Stats, Stream};
 pub use crate::file::{FileLoader, FileRange};
 pub use crate::graph::{Graph, GraphBuilder, GraphOperands};

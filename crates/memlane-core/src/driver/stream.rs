@@ -43,6 +43,16 @@ impl Driver {
         Ok(Stream(stream))
     }
 
+    /// Like [`Self::stream_create`]. A lower `priority` goes first, 0 is the default, and the driver
+    /// clamps it to the device's range.
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn stream_create_with_priority(self, priority: i32) -> Result<Stream> {
+        let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        // SAFETY: the pointer is valid for one write.
+        unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, priority)) }?;
+        Ok(Stream(stream))
+    }
+
     /// Destroys a stream without waiting. Its work still runs.
     ///
     /// # Safety

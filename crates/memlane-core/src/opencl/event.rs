@@ -38,6 +38,17 @@ impl Event {
         }
     }
 
+    /// When a finished command of a [profiling queue](super::Queue::create_profiling) ended, in
+    /// nanoseconds of the device's clock.
+    ///
+    /// # Safety
+    /// The event is live.
+    #[doc(alias = "clGetEventProfilingInfo")]
+    pub unsafe fn end_time(self) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { number(query!(clGetEventProfilingInfo(self.0, sys::CL_PROFILING_COMMAND_END))) }
+    }
+
     /// Blocks until the command has finished.
     ///
     /// # Safety

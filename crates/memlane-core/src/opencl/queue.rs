@@ -25,6 +25,17 @@ impl Queue {
         unsafe { create!(clCreateCommandQueue(context.as_raw(), device.as_raw(), 0)) }.map(Self)
     }
 
+    /// Like [`Self::create`], but each command's event notes [when it ended](Event::end_time).
+    ///
+    /// # Safety
+    /// The context is live.
+    pub unsafe fn create_profiling(context: Context, device: Device) -> Result<Self> {
+        let properties = sys::CL_QUEUE_PROFILING_ENABLE.into();
+        // SAFETY: the caller's promise.
+        unsafe { create!(clCreateCommandQueue(context.as_raw(), device.as_raw(), properties)) }
+            .map(Self)
+    }
+
     /// Whether the queue was made in `context`, for `device`.
     ///
     /// # Safety

@@ -29,6 +29,7 @@ pub(super) struct Stream {
     role: Role,
     /// Whether it and the legacy stream wait for each other.
     pub(super) blocking: bool,
+    priority: i32,
     queue: VecDeque<Work>,
     finished: u64,
     /// When the work at the front was first tried.
@@ -39,7 +40,7 @@ pub(super) struct Stream {
 impl Stream {
     fn new(card: usize, role: Role, blocking: bool) -> Self {
         let queue = VecDeque::new();
-        Self { card, role, blocking, queue, finished: 0, started: None, capture: None }
+        Self { card, role, blocking, priority: 0, queue, finished: 0, started: None, capture: None }
     }
 
     pub(super) fn is_held(&self) -> bool {
@@ -184,6 +185,16 @@ export! {
         let card = state.check_health(state.current()?)?;
         *stream = state.new_handle();
         state.streams.insert(*stream, Stream::new(card, Role::Created, flags != NON_BLOCKING));
+    }
+    Safe cuStreamCreateWithPriority(stream: &mut usize, flags: u32, priority: i32) {
+        let card = state.check_health(state.current()?)?;
+        *stream = state.new_handle();
+        let created = Stream::new(card, Role::Created, flags != NON_BLOCKING);
+        state.streams.insert(*stream, Stream { priority: priority.clamp(-5, 0), ..created });
+    }
+    Safe cuStreamGetPriority(stream: usize, priority: &mut i32) {
+        let key = state.stream(stream)?;
+        *priority = state.streams[&key].priority;
     }
     Safe cuStreamDestroy_v2(stream: usize) {
         require(state.stream(stream)? == stream, INVALID_HANDLE)?;

@@ -1,10 +1,11 @@
 //! Owners of queues and events. They keep their handles alive, which makes the calls on them safe.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::{Backend, Call, EventId, Gate, Op, QueueId, Waiting};
+use super::{Backend, Call, EventId, Gate, Op, QueueId, StreamPriority, Waiting};
 
 /// A queue of work.
 #[derive(Debug)]
@@ -12,14 +13,19 @@ pub(crate) struct Queue {
     pub(crate) gate: Arc<Gate>,
     id: QueueId,
     owned: bool,
+    pub(crate) priority: StreamPriority,
 }
 
 impl Queue {
     pub(crate) fn new(gate: &Arc<Gate>) -> Result<Self> {
-        let id = gate.call(Call::Create, |backend| backend.create_queue())?;
+        Self::with_priority(gate, StreamPriority::Normal)
+    }
+
+    pub(crate) fn with_priority(gate: &Arc<Gate>, priority: StreamPriority) -> Result<Self> {
+        let id = gate.call(Call::Create, |backend| backend.create_queue(priority))?;
         #[cfg(feature = "unstable-testing")]
         gate.hooks.open_queues.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        Ok(Self { id, gate: Arc::clone(gate), owned: true })
+        Ok(Self { id, gate: Arc::clone(gate), owned: true, priority })
     }
 
     /// Uses someone else's queue, and never destroys it.
@@ -27,7 +33,7 @@ impl Queue {
     /// # Safety
     /// `id` is an in-order queue of this device whenever a method is called.
     pub(crate) unsafe fn borrowed(gate: &Arc<Gate>, id: QueueId) -> Self {
-        Self { gate: Arc::clone(gate), id, owned: false }
+        Self { gate: Arc::clone(gate), id, owned: false, priority: StreamPriority::Normal }
     }
 
     pub(crate) fn id(&self) -> QueueId {
@@ -123,6 +129,21 @@ impl Fence {
         // SAFETY: the event is alive.
         self.gate
             .call(Call::SynchronizeEvent, |backend| unsafe { backend.synchronize_event(self.id) })
+    }
+
+    /// Waits for both, and returns how long after `start` this one was passed.
+    pub(crate) fn duration_since(&self, start: &Self) -> Result<Duration> {
+        let refuse = |message| Err(Error::new(ErrorKind::InvalidArgument, message));
+        let device = |it: &Self| (it.gate.capabilities.domain, it.gate.capabilities.index);
+        if (self.waiting, start.waiting) != (Waiting::Timed, Waiting::Timed) {
+            return refuse("only events from `record_timed` know their time");
+        }
+        if device(self) != device(start) {
+            return refuse("the events are on different devices, which share no clock");
+        }
+        start.synchronize().and_then(|()| self.synchronize())?;
+        // SAFETY: both events are alive, timed, complete, and of this device.
+        self.gate.call(Call::Query, |backend| unsafe { backend.time_between(start.id, self.id) })
     }
 }
 

@@ -42,6 +42,7 @@ mod place;
 
 use std::ffi::c_void;
 use std::fmt;
+use std::time::Duration;
 
 use memlane_core::{ContextFlags, Error, ErrorKind, MemoryType, Result};
 
@@ -93,6 +94,28 @@ impl fmt::Display for BackendKind {
             Self::Cpu => "cpu",
         })
     }
+}
+
+/// Whose kernels a device starts first, when those of several streams are ready.
+///
+/// It is a hint, which only CUDA takes. It interrupts no running thread block, has no effect on
+/// copies over PCIe, and never changes the order in which memory is used.
+///
+/// ```
+/// use memlane::{Context, StreamPriority};
+///
+/// let ctx = Context::new()?;
+/// let (decode, prefill) = (ctx.create_stream_with(StreamPriority::High)?, ctx.create_stream()?);
+/// # Ok::<(), memlane::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StreamPriority {
+    /// That of any other stream, which is also the lowest.
+    #[default]
+    Normal,
+    /// The highest that the device has.
+    High,
 }
 
 /// The error for a feature that a backend lacks.
@@ -175,6 +198,8 @@ pub(crate) enum Waiting {
     Scheduled,
     /// Asleep.
     Asleep,
+    /// Asleep, and the event notes when it completes, for [`Backend::time_between`].
+    Timed,
 }
 
 /// An open device. Each `unsafe` method needs what the [module](self) lets a backend assume.
@@ -223,7 +248,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Makes a queue that waits for no other.
-    fn create_queue(&self) -> Result<QueueId>;
+    fn create_queue(&self, priority: StreamPriority) -> Result<QueueId>;
     /// Does not wait: queued work still runs, and its events still complete.
     unsafe fn destroy_queue(&self, queue: QueueId) -> Result<()>;
     /// Starts `op` after the queue's earlier work, with no later call needed to get it going.
@@ -248,6 +273,8 @@ pub(crate) trait Backend: Send + Sync {
     }
     unsafe fn is_complete(&self, event: EventId) -> Result<bool>;
     unsafe fn synchronize_event(&self, event: EventId) -> Result<()>;
+    /// Both events are [timed](Waiting::Timed), complete, and of this device. It is never negative.
+    unsafe fn time_between(&self, start: EventId, end: EventId) -> Result<Duration>;
 
     /// A failure to compile is `Compile`, with the compiler's log.
     fn load_module(&self, code: Code<'_>) -> Result<ModuleId>;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use memlane_core::Result;
 
+use crate::backend::Waiting;
 use crate::context::Stream;
 use crate::order::{Signal, Stamp};
 use crate::sync::{Backoff, WakerKey};
@@ -78,6 +79,32 @@ impl Event {
         self.stamp.confirm();
         self.stamp.timeline.queue.gate.check()
     }
+
+    /// The time from the completion of `earlier` to that of this event, by the device's clock. It
+    /// waits for both, and is zero if this one came first. They may be of different streams.
+    ///
+    /// ```
+    /// use memlane::prelude::*;
+    ///
+    /// let ctx = Context::new()?;
+    /// let mut buffer = DeviceBuffer::<f32>::zeros(&ctx, 1 << 20);
+    /// let start = ctx.stream().record_timed()?;
+    /// ctx.stream().fill(&mut buffer, 1.5)?;
+    /// let end = ctx.stream().record_timed()?;
+    /// println!("the fill took {:?}", end.duration_since(&start)?);
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless both came from [`Stream::record_timed`], on one device.
+    /// `DeviceLost` if work in the context failed fatally.
+    #[doc(alias = "cudaEventElapsedTime", alias = "elapsed_time")]
+    pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
+        let duration = self.signal.fence.duration_since(&earlier.signal.fence)?;
+        self.stamp.confirm();
+        earlier.stamp.confirm();
+        Ok(duration)
+    }
 }
 
 impl Stream {
@@ -87,6 +114,19 @@ impl Stream {
     /// Whatever the driver reports.
     #[doc(alias = "cudaEventRecord")]
     pub fn record(&self) -> Result<Event> {
+        self.record_as(Waiting::Asleep)
+    }
+
+    /// Like [`Self::record`], but the event also notes when it completes, which costs more. See
+    /// [`Event::duration_since`].
+    ///
+    /// # Errors
+    /// Whatever the driver reports.
+    pub fn record_timed(&self) -> Result<Event> {
+        self.record_as(Waiting::Timed)
+    }
+
+    fn record_as(&self, waiting: Waiting) -> Result<Event> {
         self.shared().gate.check()?;
         let timeline = self.timeline();
         timeline.queue.check_not_captured()?;
@@ -94,7 +134,7 @@ impl Stream {
         let queue = timeline.open()?;
         timeline.count_event();
         let stamp = timeline.now();
-        Ok(Event { signal: timeline.waiter.record(&queue)?, stamp })
+        Ok(Event { signal: timeline.waiter.record(&queue, waiting)?, stamp })
     }
 
     /// Holds the stream's later work back until `event` completes. That blocks the caller only if

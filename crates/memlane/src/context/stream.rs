@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use crate::backend::{Owner, Queue, QueueId};
+use crate::backend::{Owner, Queue, QueueId, StreamPriority};
 use crate::context::{Context, Shared};
 use crate::order::Timeline;
 use crate::pool::Arena;
@@ -180,6 +180,17 @@ impl Stream {
         shared.memory.keep_within_bounds();
         shared.pinned.keep_within_bounds();
         Ok(())
+    }
+}
+
+impl Context {
+    /// Like [`Self::create_stream`], with a priority.
+    ///
+    /// # Errors
+    /// Whatever the driver reports.
+    #[doc(alias = "cudaStreamCreateWithPriority")]
+    pub fn create_stream_with(&self, priority: StreamPriority) -> Result<Stream> {
+        Ok(Stream::on_queue(self, Queue::with_priority(&self.shared().gate, priority)?, None))
     }
 }
 

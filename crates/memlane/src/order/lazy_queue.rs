@@ -14,12 +14,13 @@ use std::thread;
 use memlane_core::Result;
 
 use super::Timeline;
-use crate::backend::{Gate, Queue, QueueId};
+use crate::backend::{Gate, Queue, QueueId, StreamPriority};
 
 #[derive(Debug)]
 pub(crate) struct LazyQueue {
     pub(crate) gate: Arc<Gate>,
     borrowed: bool,
+    priority: StreamPriority,
     /// Read by whoever uses the queue, even while it waits. So it is only ever *tried* for writing.
     slot: RwLock<Option<Queue>>,
     /// Whether the program has dropped the stream.
@@ -33,6 +34,7 @@ impl LazyQueue {
         Self {
             gate: Arc::clone(&queue.gate),
             borrowed: queue.is_borrowed(),
+            priority: queue.priority,
             slot: RwLock::new(Some(queue)),
             retired: AtomicBool::new(false),
             kept: AtomicBool::new(false),
@@ -131,7 +133,7 @@ impl Timeline {
             return Ok(());
         };
         if slot.is_none() {
-            let queue = Queue::new(&self.queue.gate)?;
+            let queue = Queue::with_priority(&self.queue.gate, self.queue.priority)?;
             self.last_fence().map_or(Ok(()), |fence| queue.wait_for(&fence))?;
             *slot = Some(queue);
         }

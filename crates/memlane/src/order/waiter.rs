@@ -42,9 +42,9 @@ impl Waiter {
     }
 
     /// Records a signal on `queue`, which is the timeline's.
-    pub(crate) fn record(&self, queue: &Queue) -> Result<Arc<Signal>> {
+    pub(crate) fn record(&self, queue: &Queue, waiting: Waiting) -> Result<Arc<Signal>> {
         let mut serial = self.recorded.lock();
-        let fence = queue.record(Waiting::Asleep)?;
+        let fence = queue.record(waiting)?;
         *serial += 1;
         let signal = Arc::new(Signal { fence, serial: *serial, outcome: Oneshot::new() });
         let mut unwatched = self.unwatched.lock();

@@ -63,6 +63,7 @@ mod registration;
 mod saving;
 mod slabs;
 mod staging;
+mod timing;
 
 fn main() -> std::process::ExitCode {
     harness::run()

@@ -13,12 +13,13 @@ mod tile;
 mod virtual_memory;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use memlane_core::{ContextFlags, Error, ErrorKind, Result};
 
 use super::{
     ArrayLayout, Backend, BackendKind, Capabilities, Code, DeviceInfo, EventId, Function, ModuleId,
-    Op, Place, QueueId, Space, Waiting, unsupported,
+    Op, Place, QueueId, Space, StreamPriority, Waiting, unsupported,
 };
 use crate::os::{self, Pages};
 use queue::{CpuQueue, Machine, Point};
@@ -172,7 +173,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn create_queue(&self) -> Result<QueueId> {
+    fn create_queue(&self, _priority: StreamPriority) -> Result<QueueId> {
         Ok(QueueId(leak(CpuQueue::start(&self.machine)?)))
     }
 
@@ -192,9 +193,10 @@ impl Backend for Cpu {
         unsafe { queue(id) }.end().synchronize()
     }
 
-    unsafe fn record(&self, id: QueueId, _waiting: Waiting) -> Result<EventId> {
+    unsafe fn record(&self, id: QueueId, waiting: Waiting) -> Result<EventId> {
         // SAFETY: the queue is alive.
-        Ok(EventId(leak(unsafe { queue(id) }.end())))
+        let queue = unsafe { queue(id) };
+        Ok(EventId(leak(if waiting == Waiting::Timed { queue.timed_end()? } else { queue.end() })))
     }
 
     unsafe fn destroy_event(&self, event: EventId, _waiting: Waiting) -> Result<()> {
@@ -221,6 +223,12 @@ impl Backend for Cpu {
     unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
         // SAFETY: the event is alive.
         unsafe { point(event) }.synchronize()
+    }
+
+    unsafe fn time_between(&self, start: EventId, end: EventId) -> Result<Duration> {
+        // SAFETY: both events are alive.
+        let [start, end] = [start, end].map(|event| unsafe { point(event) }.time());
+        Ok(end.zip(start).map(|(end, start)| end.duration_since(start)).unwrap_or_default())
     }
 
     fn load_module(&self, _code: Code<'_>) -> Result<ModuleId> {

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use memlane_core::{Error, ErrorKind, Result};
 
@@ -91,7 +92,14 @@ impl CpuQueue {
 
     /// The point after all that has been pushed.
     pub(super) fn end(self: &Arc<Self>) -> Point {
-        Point { queue: Arc::clone(self), count: self.state.lock().pushed }
+        Point { queue: Arc::clone(self), count: self.state.lock().pushed, time: None }
+    }
+
+    /// Like [`Self::end`], but the point notes when the queue reaches it.
+    pub(super) fn timed_end(self: &Arc<Self>) -> Result<Point> {
+        let time = Arc::new(OnceLock::new());
+        self.push(Task::note_time(Arc::clone(&time)))?;
+        Ok(Point { time: Some(time), ..self.end() })
     }
 
     /// Lets the thread end once its tasks are done.
@@ -158,9 +166,14 @@ fn panicked(payload: Box<dyn std::any::Any + Send>) -> Error {
 pub(super) struct Point {
     queue: Arc<CpuQueue>,
     count: u64,
+    time: Option<Arc<OnceLock<Instant>>>,
 }
 
 impl Point {
+    pub(super) fn time(&self) -> Option<Instant> {
+        self.time.as_ref()?.get().copied()
+    }
+
     /// Lets the tasks before the point run, and returns whether they have.
     fn release(&self) -> bool {
         let mut state = self.queue.state.lock();

@@ -1,7 +1,8 @@
 //! Ops in a form that a queue can keep and run later.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use memlane_core::Result;
 
@@ -39,6 +40,10 @@ impl Task {
     pub(super) unsafe fn new(op: &Op<'_>) -> Self {
         // SAFETY: the caller's promise.
         Self(Work::Run(unsafe { command(op) }))
+    }
+
+    pub(super) fn note_time(time: Arc<OnceLock<Instant>>) -> Self {
+        Self(Work::Run(Box::new(move || _ = time.set(Instant::now()))))
     }
 
     /// Runs `commands` in order.

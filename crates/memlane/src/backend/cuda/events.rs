@@ -21,12 +21,12 @@ pub(crate) fn event(id: EventId) -> Event {
 pub(super) struct Events {
     driver: Driver,
     /// By [`Waiting`], which is fixed when an event is made.
-    spare: [Mutex<Vec<Event>>; 2],
+    spare: [Mutex<Vec<Event>>; 3],
 }
 
 impl Events {
     pub(super) fn new(driver: Driver) -> Self {
-        Self { driver, spare: [Mutex::default(), Mutex::default()] }
+        Self { driver, spare: Default::default() }
     }
 
     /// # Safety
@@ -36,6 +36,7 @@ impl Events {
         let event = match (spare, waiting) {
             (Some(event), _) => event,
             (None, Waiting::Scheduled) => self.driver.event_create(EventFlags::DISABLE_TIMING)?,
+            (None, Waiting::Timed) => self.driver.event_create(EventFlags::BLOCKING_SYNC)?,
             (None, Waiting::Asleep) => {
                 self.driver.event_create(EventFlags::DISABLE_TIMING | EventFlags::BLOCKING_SYNC)?
             }

@@ -36,7 +36,7 @@ impl Graphs for Cuda {
         };
         // SAFETY: the instance is new, and has never run.
         let own = self
-            .create_queue()
+            .create_queue(crate::backend::StreamPriority::Normal)
             .inspect_err(|_| drop(unsafe { driver.graph_exec_destroy(exec) }))?;
         Ok(GraphId(Box::into_raw(Box::new(Instance::new((exec, own)))).expose_provenance()))
     }

@@ -186,9 +186,13 @@ impl Backend for Cuda {
         )
     }
 
-    fn create_queue(&self) -> Result<QueueId> {
+    fn create_queue(&self, priority: super::StreamPriority) -> Result<QueueId> {
         let _current = self.enter()?;
-        Ok(QueueId(self.driver.stream_create()?.as_raw().expose_provenance()))
+        let stream = match priority {
+            super::StreamPriority::Normal => self.driver.stream_create(),
+            super::StreamPriority::High => self.driver.stream_create_with_priority(i32::MIN),
+        };
+        Ok(QueueId(stream?.as_raw().expose_provenance()))
     }
 
     unsafe fn destroy_queue(&self, queue: QueueId) -> Result<()> {
@@ -252,6 +256,14 @@ impl Backend for Cuda {
         let _current = self.enter()?;
         // SAFETY: the event is live.
         unsafe { self.driver.event_synchronize(event(id)) }
+    }
+
+    unsafe fn time_between(&self, start: EventId, end: EventId) -> Result<std::time::Duration> {
+        let _current = self.enter()?;
+        // SAFETY: both events are live.
+        let milliseconds = unsafe { self.driver.event_elapsed_ms(event(start), event(end)) }?;
+        Ok(std::time::Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3)
+            .unwrap_or_default())
     }
 
     fn load_module(&self, code: Code<'_>) -> Result<ModuleId> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use memlane_core::opencl::{Event, Queue};
 use memlane_core::{ContextFlags, Result};
 
+use super::Session;
 use crate::backend::{EventId, Waiting};
 use crate::sync::Backoff;
 
@@ -34,6 +35,28 @@ pub(super) unsafe fn record(queue: Queue, waiting: Waiting) -> Result<EventId> {
         queue.flush().inspect_err(|_| drop(marker.release()))?;
         let tag = if waiting == Waiting::Asleep { ASLEEP } else { 0 };
         Ok(EventId(marker.as_raw().expose_provenance() | tag))
+    }
+}
+
+/// Only a queue that was made for profiling notes times, and it does so for every command, at a
+/// cost. So the event is a wait for the marker, on a profiling queue that is made just for it.
+///
+/// # Safety
+/// The queue is live, and of the session.
+pub(super) unsafe fn record_timed(session: &Session, queue: Queue) -> Result<EventId> {
+    // SAFETY: the caller's promise. Each new handle is released once, but for the one returned.
+    unsafe {
+        let clock = Queue::create_profiling(session.context, session.device)?;
+        let timed = record(queue, Waiting::Scheduled).and_then(|marker| {
+            clock
+                .wait_for(event(marker))
+                .and_then(|wait| wait.release())
+                .and(event(marker).release())?;
+            record(clock, Waiting::Asleep)
+        });
+        // A failure leaks the queue.
+        let _ = clock.release();
+        timed
     }
 }
 

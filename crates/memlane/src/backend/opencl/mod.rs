@@ -20,13 +20,14 @@ mod session;
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use memlane_core::opencl::Queue;
 use memlane_core::{ContextFlags, Result};
 
 use super::{
     ArrayLayout, Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId,
-    Space, Waiting,
+    Space, StreamPriority, Waiting,
 };
 use blocks::buffer;
 use commands::Commands;
@@ -119,7 +120,7 @@ impl Backend for OpenCl {
         Ok(())
     }
 
-    fn create_queue(&self) -> Result<QueueId> {
+    fn create_queue(&self, _priority: StreamPriority) -> Result<QueueId> {
         // SAFETY: the session holds the context.
         let queue = unsafe { Queue::create(self.session.context, self.session.device) }?;
         Ok(QueueId(queue.as_raw().expose_provenance()))
@@ -147,7 +148,12 @@ impl Backend for OpenCl {
 
     unsafe fn record(&self, id: QueueId, waiting: Waiting) -> Result<EventId> {
         // SAFETY: the queue is live.
-        unsafe { events::record(queue(id), waiting) }
+        unsafe {
+            match waiting {
+                Waiting::Timed => events::record_timed(&self.session, queue(id)),
+                _ => events::record(queue(id), waiting),
+            }
+        }
     }
 
     unsafe fn destroy_event(&self, id: EventId, _waiting: Waiting) -> Result<()> {
@@ -168,6 +174,12 @@ impl Backend for OpenCl {
     unsafe fn synchronize_event(&self, id: EventId) -> Result<()> {
         // SAFETY: the event is live.
         unsafe { self.pauses[events::waiting(id) as usize].wait(event(id)) }
+    }
+
+    unsafe fn time_between(&self, start: EventId, end: EventId) -> Result<Duration> {
+        // SAFETY: both events are live.
+        let (start, end) = unsafe { (event(start).end_time()?, event(end).end_time()?) };
+        Ok(Duration::from_nanos(end.saturating_sub(start)))
     }
 
     fn load_module(&self, code: Code<'_>) -> Result<ModuleId> {

@@ -5,7 +5,6 @@
 //! outside a target is written.
 
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -108,7 +107,7 @@ impl Request<'_> {
         let (direct, offset) = (self.input.is_direct(), self.extent.offset);
         // Direct reads are cut at the file's pages, which could split an element of an array.
         let is_plain = self.extent.is_plain() && !(direct && self.target.as_span().is_array());
-        let file = ptr::from_ref(self.input).addr();
+        let file = self.input.id();
         let supply = if is_plain {
             Supply::File { file, offset, direct }
         } else {

@@ -44,6 +44,11 @@ impl Extent {
         self.repeats.is_empty() && self.conversion.is_none()
     }
 
+    /// The bytes between a run and the next, or 0 if there is only one.
+    pub(super) fn gap(&self) -> u64 {
+        self.repeats.first().map_or(0, |repeat| repeat.stride - self.run as u64)
+    }
+
     /// The size of its target.
     pub(crate) fn loaded_bytes(&self) -> usize {
         self.loaded(self.repeats.iter().fold(self.run, |bytes, repeat| bytes * repeat.count))

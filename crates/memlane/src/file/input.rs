@@ -40,7 +40,7 @@ impl Input {
                 return Err(folder());
             }
             let len = metadata.is_file().then_some(metadata.len());
-            let direct = (direct && len.is_some()).then(|| os::reopen_direct(&file)).flatten();
+            let direct = (direct && len.is_some()).then(|| os::reopen(&file, true)).flatten();
             let refused = AtomicBool::new(false);
             Ok(Self { path: path.to_owned(), file, len, direct, refused, ahead: None })
         };
@@ -51,6 +51,18 @@ impl Input {
     pub(super) fn open_sized(path: &Path, direct: bool) -> Result<Self> {
         size_of_file(path)?;
         Self::open(path, direct)
+    }
+
+    /// The same file, through the cache, as a second `open` would give it.
+    pub(super) fn reopen(&self) -> Option<Self> {
+        let (path, file) = (self.path.clone(), os::reopen(&self.file, false)?);
+        let refused = AtomicBool::new(false);
+        Some(Self { path, file, len: self.len, direct: None, refused, ahead: None })
+    }
+
+    /// Tells it from the others that are open.
+    pub(super) fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     pub(super) fn is_direct(&self) -> bool {

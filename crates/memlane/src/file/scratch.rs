@@ -8,22 +8,43 @@ use std::ops::Range;
 use memlane_core::Result;
 
 use super::{Extent, Input};
-use crate::os::PAGE;
+use crate::os::{self, PAGE};
 use crate::sync::Mutex;
 
-/// The most that one read through the page cache brings in.
-const CACHED_WINDOW: usize = 256 << 10;
-/// The same for direct I/O, where each read waits for the disk.
-const DIRECT_WINDOW: usize = 2 << 20;
-/// Runs that lie no further apart than this are read together, with the bytes between them. Copying
-/// that much costs about what one more system call does.
-const CACHED_GAP: u64 = 8 << 10;
-/// The same for direct I/O: what a disk delivers in the time that it takes to answer a request.
-const DIRECT_GAP: u64 = 256 << 10;
+/// How runs are grouped into reads.
+#[derive(Clone, Copy)]
+struct Windows {
+    /// The most that one read brings in.
+    longest: usize,
+    /// Runs that lie no further apart are read together, with the bytes between them. Those cost
+    /// about what one more read does.
+    max_gap: u64,
+    alignment: usize,
+}
 
-/// The buffers of one job: as many as threads have needed at once.
+/// Through the page cache, with a descriptor of the thread's own.
+const OWN: Windows = Windows { longest: 256 << 10, max_gap: 4 << 10, alignment: 1 };
+/// Each read counts a reference to its open file, so threads that share one take turns at a cache
+/// line. That makes a short read three times as dear.
+const SHARED: Windows = Windows { max_gap: 12 << 10, ..OWN };
+/// Each read waits for the disk.
+const DIRECT: Windows = Windows { longest: 2 << 20, max_gap: 256 << 10, alignment: PAGE };
+
+/// Fewer reads than this at a time do not repay opening a file again.
+const MIN_READS_TO_REOPEN: usize = 8;
+/// Under a lower limit on open files, the threads share.
+const MIN_LIMIT_TO_REOPEN: usize = 512;
+
+/// What one job's threads read with: as many sets as they have needed at once.
 #[derive(Default)]
-pub(super) struct Scratch(Mutex<Vec<Vec<u8>>>);
+pub(super) struct Scratch(Mutex<Vec<Reader>>);
+
+#[derive(Default)]
+struct Reader {
+    buffer: Vec<u8>,
+    /// The [`Input::id`] of the last file that was wanted for itself, and that file if it could be had.
+    own: Option<(usize, Option<Input>)>,
+}
 
 impl Scratch {
     /// Fills `target` with what `extent` loads from its byte `at` on. Neither end cuts an element.
@@ -32,23 +53,47 @@ impl Scratch {
         input: &Input,
         extent: &Extent,
         at: usize,
-        mut target: &mut [u8],
+        target: &mut [u8],
     ) -> Result<()> {
-        let (longest, max_gap, alignment) = match input.is_direct() {
-            true => (DIRECT_WINDOW, DIRECT_GAP, PAGE),
-            false => (CACHED_WINDOW, CACHED_GAP, 1),
+        let mut reader = self.0.lock().pop().unwrap_or_default();
+        let is_scattered = extent.gap() > OWN.max_gap
+            && target.len() / extent.loaded(extent.run) >= MIN_READS_TO_REOPEN;
+        let (input, windows) = match (input.is_direct(), is_scattered) {
+            (true, _) => (input, DIRECT),
+            (false, true) => own(&mut reader.own, input).map_or((input, SHARED), |own| (own, OWN)),
+            (false, false) => (input, SHARED),
         };
-        let mut buffer = self.0.lock().pop().unwrap_or_default();
-        let mut ranges = extent.ranges(at..at + target.len(), longest);
-        while let Some((window, count)) = next_window(ranges.clone(), longest as u64, max_gap) {
-            let start = window.start - window.start % alignment as u64;
+        windows.read(input, extent, at, target, &mut reader.buffer)?;
+        self.0.lock().push(reader);
+        Ok(())
+    }
+}
+
+fn own<'a>(last: &'a mut Option<(usize, Option<Input>)>, input: &Input) -> Option<&'a Input> {
+    last.take_if(|(id, _)| *id != input.id());
+    let reopen = || (os::max_open_files() >= MIN_LIMIT_TO_REOPEN).then(|| input.reopen()).flatten();
+    last.get_or_insert_with(|| (input.id(), reopen())).1.as_ref()
+}
+
+impl Windows {
+    fn read(
+        self,
+        input: &Input,
+        extent: &Extent,
+        at: usize,
+        mut target: &mut [u8],
+        buffer: &mut Vec<u8>,
+    ) -> Result<()> {
+        let mut ranges = extent.ranges(at..at + target.len(), self.longest);
+        while let Some((window, count)) = self.next(ranges.clone()) {
+            let start = window.start - window.start % self.alignment as u64;
             let needed = (window.end - start) as usize;
             if count == 1 && extent.conversion.is_none() && !input.is_direct() {
                 input.read(start, cut(&mut target, needed), needed)?;
                 ranges.next();
                 continue;
             }
-            let stored = on_a_page(&mut buffer, needed.next_multiple_of(alignment));
+            let stored = on_a_page(buffer, needed.next_multiple_of(self.alignment));
             input.read(start, stored, needed)?;
             for range in ranges.by_ref().take(count) {
                 let run = &stored[(range.start - start) as usize..(range.end - start) as usize];
@@ -59,25 +104,20 @@ impl Scratch {
                 }
             }
         }
-        self.0.lock().push(buffer);
         Ok(())
     }
-}
 
-/// The part of the file that the next read should cover, and how many of `ranges` lie in it.
-fn next_window(
-    mut ranges: impl Iterator<Item = Range<u64>>,
-    longest: u64,
-    max_gap: u64,
-) -> Option<(Range<u64>, usize)> {
-    let (mut window, mut count) = (ranges.next()?, 1);
-    for range in ranges {
-        if range.start - window.end > max_gap || range.end - window.start > longest {
-            break;
+    /// The part of the file that the next read should cover, and how many of `ranges` lie in it.
+    fn next(self, mut ranges: impl Iterator<Item = Range<u64>>) -> Option<(Range<u64>, usize)> {
+        let (mut window, mut count) = (ranges.next()?, 1);
+        for Range { start, end } in ranges {
+            if start - window.end > self.max_gap || end - window.start > self.longest as u64 {
+                break;
+            }
+            (window.end, count) = (end, count + 1);
         }
-        (window.end, count) = (range.end, count + 1);
+        Some((window, count))
     }
-    Some((window, count))
 }
 
 /// Takes the first `bytes` off `target`.

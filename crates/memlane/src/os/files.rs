@@ -28,19 +28,23 @@ pub(crate) fn write_all_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io
     Ok(())
 }
 
-/// Opens the same file again so that reads pass the cache, if the system allows.
-pub(crate) fn reopen_direct(file: &File) -> Option<File> {
+/// Opens the same file again, if the system allows. With `direct`, reads then pass the cache.
+pub(crate) fn reopen(file: &File, direct: bool) -> Option<File> {
     #[cfg(target_os = "linux")]
     {
         use std::os::fd::AsRawFd;
         use std::os::unix::fs::OpenOptionsExt;
         // By its descriptor, since its path may lead to another file by now.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        File::options().read(true).custom_flags(libc::O_DIRECT).open(path).ok()
+        File::options()
+            .read(true)
+            .custom_flags(if direct { libc::O_DIRECT } else { 0 })
+            .open(path)
+            .ok()
     }
     #[cfg(not(target_os = "linux"))]
     {
-        let _ = file;
+        let _ = (file, direct);
         None
     }
 }

@@ -14,7 +14,7 @@ pub(crate) mod virtual_memory;
 
 pub(crate) use attributes::{copy_attributes, has_other_names};
 pub(crate) use descriptors::max_open_files;
-pub(crate) use files::{read_at, reopen_direct, write_all_at};
+pub(crate) use files::{read_at, reopen, write_all_at};
 pub(crate) use host_memory::available_memory;
 pub(crate) use libraries::is_library_loaded;
 pub(crate) use machine::{cores, numa_node_of_pci_device, total_memory};

@@ -108,7 +108,7 @@ macro_rules! target {
             /// If `mid` is past the end.
             #[track_caller]
             pub fn split_at_mut(&mut self, mid: usize) -> ($crate::memory::ViewMut<'_, T>, $crate::memory::ViewMut<'_, T>) {
-                $crate::memory::ViewMut::of(self).split(mid)
+                $crate::memory::ViewMut::of(self).into_split_at(mid)
             }
 
             /// Borrows the elements as views of `chunk_len` each; the last may be shorter.

@@ -148,8 +148,23 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         )
     }
 
+    /// Like `split_at_mut`, but gives up the view, so the two parts last as long as its borrow. That
+    /// lets a loop cut many buffers into parts of any lengths, and collect those.
+    ///
+    /// ```
+    /// # use memlane::prelude::*;
+    /// # let ctx = Context::new()?;
+    /// let mut fused = DeviceBuffer::<f32>::zeros(&ctx, 6);
+    /// let (q, rest) = fused.view_mut(..).into_split_at(4);
+    /// let (k, v) = rest.into_split_at(1);
+    /// assert_eq!([q.len(), k.len(), v.len()], [4, 1, 1]);
+    /// # Ok::<(), memlane::Error>(())
+    /// ```
+    ///
+    /// # Panics
+    /// If `mid` is past the end.
     #[track_caller]
-    pub(super) fn split(self, mid: usize) -> (Self, Self) {
+    pub fn into_split_at(self, mid: usize) -> (Self, Self) {
         resolve(Bound::Unbounded, Bound::Excluded(mid), self.0.len);
         let (low, high) = self.0.span.split_at(mid * size_of::<T>());
         (Self::new(low, mid), Self::new(high, self.0.len - mid))
@@ -162,7 +177,7 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         while self.0.len > 0 {
             let chunk;
             let len = chunk_len.min(self.0.len);
-            (chunk, self) = self.split(len);
+            (chunk, self) = self.into_split_at(len);
             chunks.push(chunk);
         }
         chunks

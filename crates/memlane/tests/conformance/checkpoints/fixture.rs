@@ -29,6 +29,20 @@ pub(super) fn encode(tensors: &[Stored<'_>]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), &data].concat()
 }
 
+/// A GGUF file with no metadata and one tensor, called `w`.
+pub(super) fn gguf_of(ggml_type: u32, shape: &[usize], data: &[u8]) -> Vec<u8> {
+    let mut bytes = [*b"GGUF", 3_u32.to_le_bytes()].concat();
+    // The counts of tensors and of metadata, and the length of the name.
+    bytes.extend([1_u64, 0, 1].map(u64::to_le_bytes).concat());
+    bytes.push(b'w');
+    bytes.extend((shape.len() as u32).to_le_bytes());
+    bytes.extend(shape.iter().rev().flat_map(|&extent| (extent as u64).to_le_bytes()));
+    bytes.extend(ggml_type.to_le_bytes());
+    bytes.extend(0_u64.to_le_bytes());
+    bytes.resize(bytes.len().next_multiple_of(32), 0);
+    [&bytes, data].concat()
+}
+
 pub(super) fn checkpoint_of(tensors: &[Stored<'_>]) -> Outcome<(TempDir, Checkpoint)> {
     let folder = tempdir()?;
     fs::write(folder.path().join(FILE), encode(tensors))?;

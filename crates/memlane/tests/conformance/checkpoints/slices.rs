@@ -1,9 +1,9 @@
 //! Which elements a slice holds, and which slices there are none of.
 
-use memlane::checkpoint::{Dtype, bf16};
+use memlane::checkpoint::{Checkpoint, Dtype, bf16};
 use proptest::collection::vec;
 
-use super::fixture::{checkpoint_of, part_of};
+use super::fixture::{checkpoint_of, gguf_of, part_of};
 use crate::harness::*;
 
 tests![
@@ -14,6 +14,7 @@ tests![
     a_loaded_slice_has_its_own_shape_and_the_whole_tensors_info,
     a_slice_that_does_not_exist_is_refused_with_the_reason.on(&[Cpu]),
     packed_elements_are_sliced_only_between_bytes,
+    quantized_tensors_are_sliced_only_between_blocks,
 ];
 
 fn any_slice_holds_its_elements_in_row_major_order(ctx: &Context) -> Outcome {
@@ -75,7 +76,7 @@ fn the_ranks_shards_are_the_tensor_and_each_moves_only_its_own_bytes(ctx: &Conte
 
 fn columns_load_however_long_and_far_apart_their_runs_are(ctx: &Context) -> Outcome {
     let data = noise::<u8>(scaled(9 * MIB).max(MIB), 2);
-    for rows in [3, 40, 20_000] {
+    for rows in [3, 40, 1000, 20_000] {
         let shape = [rows, data.len() / rows];
         let data = &data[..rows * shape[1]];
         let (_folder, checkpoint) = checkpoint_of(&[("w", "U8", &shape, data)])?;
@@ -160,5 +161,27 @@ fn packed_elements_are_sliced_only_between_bytes(ctx: &Context) -> Outcome {
     let tensors = FileLoader::new(ctx).load_slices(&[even.shard(1, 1, 2)?, odd.shard(0, 1, 2)?])?;
     assert_eq!(tensors[0].as_bytes().to_vec()?, b"bd");
     assert_eq!(tensors[1].as_bytes().to_vec()?, b"xyz");
+    Ok(())
+}
+
+fn quantized_tensors_are_sliced_only_between_blocks(ctx: &Context) -> Outcome {
+    // ggml's number for each type, and the elements and bytes in its block.
+    for (dtype, number, len, bytes) in
+        [(Dtype::Q8_0, 8, 32, 34), (Dtype::Q4_K, 12, 256, 144), (Dtype::MXFP4, 39, 32, 17)]
+    {
+        let (folder, data) = (tempfile::tempdir()?, noise::<u8>(2 * 5 * 6 * bytes, 3));
+        std::fs::write(folder.path().join("model.gguf"), gguf_of(number, &[2, 5, 6 * len], &data))?;
+        let whole = Checkpoint::open(&folder)?.slice("w")?;
+        for outcome in [whole.shard(2, 0, 4), whole.narrow(2, 1..len + 1), whole.narrow(2, 0..1)] {
+            assert_refused(outcome, ErrorKind::InvalidArgument, &["cut a block", dtype.name()]);
+        }
+        assert_refused(whole.convert(Dtype::F16), ErrorKind::InvalidArgument, &[dtype.name()]);
+
+        let slice = whole.narrow(1, 1..4)?.shard(2, 1, 3)?;
+        let tensor = FileLoader::new(ctx).load_slices(&[slice])?.remove(0);
+        assert_eq!((tensor.dtype(), tensor.shape()), (dtype, &[2, 3, 2 * len][..]));
+        let expected = part_of(&data, &[2, 5, 6, bytes], &[0..2, 1..4, 2..4, 0..bytes]);
+        assert_same(&tensor.as_bytes().to_vec()?, &expected, dtype);
+    }
     Ok(())
 }

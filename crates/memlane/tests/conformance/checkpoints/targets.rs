@@ -65,8 +65,8 @@ fn a_ranks_fused_qkv_loads_into_every_kind(ctx: &Context) -> Outcome {
         |name| checkpoint.slice(name)?.shard(0, 1, 2)?.narrow(1, 1..130)?.convert(Dtype::F32);
     for (kind, direct) in Kind::ALL.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
         let mut fused = kind.zeros::<f32>(ctx.stream(), expected.len())?;
-        let (q, mut rest) = fused.split_at_mut(256 * 129);
-        let (k, v) = rest.split_at_mut(32 * 129);
+        let (q, rest) = fused.split_at_mut(256 * 129);
+        let (k, v) = rest.into_split_at(32 * 129);
         let pairs = [(slice("q")?, q.cast()?), (slice("k")?, k.cast()?), (slice("v")?, v.cast()?)];
         FileLoader::new(ctx).direct_io(direct).load_slices_into(pairs)?;
         assert_same(&fused.read()?, &expected, format_args!("{kind:?}, direct: {direct}"));

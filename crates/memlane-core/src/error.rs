@@ -47,6 +47,8 @@ pub enum ErrorKind {
     Compile,
     /// Any other failure of a vendor library.
     Driver,
+    /// The memory belongs to a group that is asleep.
+    Asleep,
 }
 
 /// A failure: its [kind](Self::kind), a message for people, and what the vendor said, if anything.

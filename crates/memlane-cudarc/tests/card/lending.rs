@@ -4,6 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{Context as _, Result};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use memlane::offload::Group;
 use memlane::prelude::*;
 use memlane_cudarc::{borrow_stream, lend, lend_unordered};
 
@@ -15,6 +16,7 @@ pub(crate) const TESTS: Tests<CardTest> = tests![
     work_before_a_panic_is_waited_for_and_nothing_is_freed,
     any_number_of_views_and_kinds_can_be_lent,
     a_capture_survives_and_its_replays_are_ordered,
+    a_captured_graph_replays_after_a_wake,
     memory_of_another_device_is_refused,
     a_borrowed_stream_outlives_its_lender,
 ];
@@ -112,6 +114,37 @@ fn a_capture_survives_and_its_replays_are_ordered(card: &Card) -> Result<()> {
         lend(&stream, (&source, &mut target), |_| graph.launch())??;
     }
     assert_eq!(target.to_vec()?, [43; 100]);
+    Ok(())
+}
+
+fn a_captured_graph_replays_after_a_wake(card: &Card) -> Result<()> {
+    let (stream, group) = (card.theirs.new_stream()?, Group::new(&card.ours)?);
+    group.set_keep_host_copy(true);
+    let source = DeviceBuffer::from_slice(&group, &[5_u32; 5000])?;
+    let mut target = DeviceBuffer::<u32>::zeros(&group, 5000);
+    lend(&stream, (&source, &mut target), |(source, mut target)| {
+        card.late_add(&stream, &source, &mut target)
+    })??;
+
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    // SAFETY: the graph is launched only inside a `lend` of both buffers.
+    let captured = unsafe {
+        lend_unordered(&stream, (&source, &mut target), |(source, mut target)| {
+            card.late_add(&stream, &source, &mut target)
+        })
+    };
+    let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    let graph = stream.end_capture(flags)?.context("no graph")?;
+    captured??;
+
+    for _ in 0..3 {
+        group.sleep()?;
+        let refused = lend(&stream, (&source, &mut target), |_| graph.launch());
+        assert_refused(refused.map(drop), ErrorKind::Asleep, "asleep");
+        group.wake()?;
+        lend(&stream, (&source, &mut target), |_| graph.launch())??;
+    }
+    assert_eq!(target.to_vec()?, [20; 5000]);
     Ok(())
 }
 

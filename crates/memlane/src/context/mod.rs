@@ -7,6 +7,8 @@ mod event;
 #[cfg(feature = "unstable-testing")]
 mod hooks;
 mod limits;
+mod member;
+mod residency;
 mod stats;
 mod stream;
 
@@ -26,6 +28,8 @@ use crate::diagnostics::trace;
 use crate::sync::ThreadPool;
 pub use device::Device;
 pub use event::{Event, EventFuture};
+pub(crate) use member::Member;
+pub(crate) use residency::{Activity, Residency, Ticket};
 pub use stats::Stats;
 pub use stream::Stream;
 

@@ -6,14 +6,14 @@ use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use memlane_core::Result;
 
 use crate::backend::{Owner, Queue, QueueId, StreamPriority};
-use crate::context::{Context, Shared};
+use crate::context::{Context, Residency, Shared};
 use crate::order::Timeline;
 use crate::pool::Arena;
 
@@ -48,6 +48,8 @@ struct Hold(Arc<Inner>);
 struct Inner {
     timelines: Timelines,
     arena: Arc<Arena>,
+    /// Set, before anyone else has the stream, if it is a group's.
+    residency: OnceLock<Arc<Residency>>,
     shared: Arc<Shared>,
     /// `None` for the context's own stream.
     context: Option<Context>,
@@ -76,6 +78,7 @@ impl Stream {
             Arc::new(Inner {
                 timelines,
                 arena,
+                residency: OnceLock::new(),
                 shared,
                 context,
                 retired: false.into(),
@@ -102,6 +105,20 @@ impl Stream {
             Self::new(Arc::clone(&ctx.0.0.shared), Some(ctx.clone()), timelines, owner);
         stream.1 = is_own.then(|| Arc::new(Hold(Arc::clone(&stream.0))));
         stream
+    }
+
+    /// A new stream whose device buffers form a group.
+    pub(crate) fn for_group(ctx: &Context) -> Result<(Self, Arc<Residency>)> {
+        let stream = ctx.create_stream()?;
+        let arena = ctx.shared().memory.create_group_arena(stream.timeline().id);
+        let residency = Arc::new(Residency::new(arena.map_err(|it| it.context("making a group"))?));
+        stream.0.residency.get_or_init(|| Arc::clone(&residency));
+        Ok((stream, residency))
+    }
+
+    #[inline]
+    pub(crate) fn residency(&self) -> Option<&Arc<Residency>> {
+        self.0.residency.get()
     }
 
     /// The same stream, for memory to keep. It works as any clone does, but keeps no queue open.

@@ -14,7 +14,7 @@ use super::operands::sealed::Lent;
 use super::step::Step;
 use crate::backend::ext::OwnedGraph;
 use crate::backend::{Place, Space};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::kernel::Kernel;
 use crate::memory::{Allocation, Backing, Operand};
 
@@ -92,6 +92,9 @@ impl Graph {
         let gate = &home.shared().gate;
         gate.check()?;
         let held = needs.hold(&steps)?;
+        // The driver checks the addresses, which a sleeping group's memory would fail.
+        let tickets = held.iter().map(|allocation| allocation.ticket(Activity::Submit));
+        let _tickets = tickets.collect::<Result<Vec<_>>>()?;
         let held: Vec<_> = held.iter().collect();
         let mut native = None;
         if gate.backend().graphs().is_some() && !steps.is_empty() {

@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 use super::{invalid, raw_stream};
 
 use crate::backend::{Call, Space, Waiting};
-use crate::context::Stream;
-use crate::memory::{DeviceBuffer, Operand, Source, Span, SpanMut, Target};
+use crate::context::{Activity, Stream};
+use crate::memory::{DeviceBuffer, Operand, Source, Span, SpanMut, Target, tickets};
 
 type List<T> = SmallVec<[T; 8]>;
 
@@ -81,7 +81,8 @@ impl fmt::Debug for Loan<'_> {
 ///
 /// # Errors
 /// Before `borrower` is called: `InvalidArgument` for memory of another device, an array, or a
-/// stream that is being captured; `AccessDenied` for memory whose limits keep kernels from that use.
+/// stream that is being captured; `AccessDenied` for memory whose limits keep kernels from that use;
+/// `Asleep` for a buffer of a sleeping group.
 #[doc(alias = "as_ptr", alias = "device_ptr", alias = "record_stream")]
 pub fn lend<'a, R>(
     on: &impl AsRef<Stream>,
@@ -90,7 +91,9 @@ pub fn lend<'a, R>(
 ) -> Result<R> {
     let stream = on.as_ref();
     let gate = &stream.shared().gate;
-    let mut lending = Lending::begin(stream, checked(stream, loans)?)?;
+    let loans = checked(stream, loans)?;
+    let _tickets = tickets(&loans, Activity::Loan)?;
+    let mut lending = Lending::begin(stream, loans)?;
     let handles: List<_> = lending.operands().iter().map(|lent| handle(lent.span)).collect();
     let (mut borrower, mut value) = (Some(borrower), None);
     let mut call =
@@ -116,6 +119,7 @@ pub unsafe fn lend_unordered<'a, R>(
 ) -> Result<R> {
     let stream = on.as_ref();
     let loans = checked(stream, loans)?;
+    let _tickets = tickets(&loans, Activity::Loan)?;
     if let Some(index) = loans.iter().position(|loan| needs_stand_in(stream, loan.span)) {
         return Err(invalid(format!(
             "loan {index} is not a whole device buffer, so has no handle"

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, Result};
 
@@ -9,7 +10,7 @@ use super::mirror::Mirror;
 use crate::backend::{ALIGNMENT, Place, Space};
 
 use crate::backend::Owner;
-use crate::context::Stream;
+use crate::context::{Member, Stream};
 use crate::diagnostics::trace;
 use crate::order::{Pending, Tracker};
 use crate::pool::{Block, Lease};
@@ -36,6 +37,7 @@ pub(crate) enum Backing {
     Nothing,
     DevicePool(Lease),
     PinnedPool(Lease),
+    Group(Arc<Member>),
     /// Dropped once all work has finished, or leaked if that cannot be shown.
     Owned(Owner),
 }
@@ -127,8 +129,14 @@ impl Allocation {
         allocation
     }
 
+    /// What its group knows of it, if it has one.
+    #[inline]
+    pub(crate) fn member(&self) -> Option<&Arc<Member>> {
+        if let Backing::Group(member) = &self.backing { Some(member) } else { None }
+    }
+
     pub(crate) fn is_pooled(&self) -> bool {
-        matches!(self.backing, Backing::DevicePool(_) | Backing::PinnedPool(_))
+        matches!(self.backing, Backing::DevicePool(_) | Backing::PinnedPool(_) | Backing::Group(_))
     }
 }
 
@@ -145,6 +153,7 @@ impl Drop for Allocation {
         self.tracker.hand_over(&mut pending);
         match backing {
             Backing::Nothing => {}
+            Backing::Group(member) => member.left.lock().absorb(&mut pending),
             Backing::DevicePool(lease) => {
                 shared.memory.release(self.home.arena(), &lease, self.bytes, &mut pending)
             }

@@ -69,7 +69,7 @@ impl<T: Pod> DeviceBuffer<T> {
     #[inline]
     pub(crate) fn unset(stream: &Stream, len: usize) -> Result<Self> {
         let bytes = Allocation::size_for::<T>(stream, len)?;
-        Ok(Self { part: Part::new(Allocation::on_device(stream, bytes)?, len) })
+        Ok(Self { part: Part::new(Allocation::for_buffer(stream, bytes)?, len) })
     }
 
     /// Keeps the elements before `at`, and returns the rest as a buffer of its own, with no copy.

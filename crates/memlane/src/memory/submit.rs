@@ -1,15 +1,15 @@
 //! Starting work on memory objects.
 //!
 //! [`order::submit`](crate::order::submit) orders plain ranges. This adds what some memory needs besides:
-//! a mirror is refreshed first, work on borrowed memory is waited for, and where a backend cannot write
-//! parts of a buffer at once, each part counts as the whole.
+//! a mirror is refreshed first, a group is kept awake, work on borrowed memory is waited for, and where a
+//! backend cannot write parts of a buffer at once, each part counts as the whole.
 
 use memlane_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use super::{Span, SpanMut};
+use super::{Span, SpanMut, tickets};
 use crate::backend::{Op, host_copy};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::order::{Access, Tracker, Work, submit};
 use crate::sync::Mutex;
 use crate::sync::threads;
@@ -56,7 +56,11 @@ impl Stream {
         }
         let also = also.map(|tracker| Access { tracker, range: 0..1, write: false });
         let is_plain = |Operand { span, .. }: &Operand<'_>| {
-            span.bytes > 0 && span.allocation.mirror.is_none() && !span.allocation.borrowed
+            let allocation = span.allocation;
+            span.bytes > 0
+                && allocation.mirror.is_none()
+                && !allocation.borrowed
+                && allocation.member().is_none()
         };
         let capabilities = &gate.capabilities;
         if !capabilities.disjoint_writes
@@ -109,9 +113,11 @@ impl Stream {
         }
 
         let timeline = self.timeline();
+        let tickets = tickets(operands, Activity::Submit)?;
         let parts = partial.then(|| PARTS.lock());
         let outcome = submit(&timeline, accesses.iter().cloned(), work);
         drop(parts);
+        tickets.into_iter().for_each(|ticket| ticket.finish(timeline.now()));
         if borrowed { outcome.and(timeline.synchronize()) } else { outcome }
     }
 

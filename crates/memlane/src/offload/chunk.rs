@@ -4,11 +4,12 @@
 
 use std::ops::Range;
 
+use crate::context::Member;
 use crate::memory::{Part, Span};
 
 /// The most plain bytes in a chunk. Its copy takes long enough to hide a launch, and pinning it
 /// holds other threads' launches up for only a millisecond or two.
-pub(super) const CHUNK: usize = 32 << 20;
+pub(super) const CHUNK: usize = Member::CHUNK;
 
 /// The pinned copy of up to [`CHUNK`] bytes.
 pub(super) struct Chunk {

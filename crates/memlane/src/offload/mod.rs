@@ -3,6 +3,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Let models take turns, each at its own addresses | [`Group`] |
 //! | Keep a copy that restores into any memory | [`Parked`] |
 //! | Run a model that is larger than the device's memory | [`Layers`] |
 //!
@@ -10,12 +11,15 @@
 //! bf16 and f32 weights, and unpacks it on the way back.
 
 mod chunk;
+mod group;
 mod host;
 mod layers;
 mod park;
 mod parked;
 mod plan;
 mod restore;
+mod sleep;
 
+pub use group::Group;
 pub use layers::Layers;
 pub use parked::Parked;

@@ -12,7 +12,7 @@ use memlane_core::Result;
 use super::chunk::{self, Chunk};
 use super::park::park;
 use super::restore::{Restorer, scratch_bytes, temporary};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::memory::{Source, Span, SpanMut, Target};
 use crate::sync::Mutex;
 use crate::transfer::check_lengths;
@@ -23,8 +23,8 @@ use crate::transfer::check_lengths;
 /// do, and so do runs of zeros. Anything else is stored as it is, and so is everything on OpenCL.
 ///
 /// The copy counts in [`Stats::pinned_bytes`](crate::Stats::pinned_bytes) and against
-/// [the pinned limit](crate::Context::set_pinned_limit). Dropping a large one unpins it, which on CUDA
-/// waits for all work on the card.
+/// [the pinned limit](crate::Context::set_pinned_limit). Dropping a large one waits for its restores,
+/// and leaves the unpinning to the background.
 ///
 /// ```
 /// use memlane::offload::Parked;
@@ -114,6 +114,7 @@ pub(super) struct Stored {
 impl Stored {
     fn new(stream: &Stream, source: Span<'_>) -> Result<Self> {
         let stream = stream.reaching(source)?;
+        let _ticket = source.ticket(Activity::Call)?;
         if source.is_array() && source.bytes > 0 {
             let mut linear = temporary(stream, source.bytes)?;
             stream.copy_span(source, linear.span_mut())?;
@@ -126,6 +127,7 @@ impl Stored {
 
     fn restore(&self, stream: &Stream, target: SpanMut<'_>) -> Result<()> {
         let stream = stream.reaching_mut(&target)?;
+        let _ticket = target.as_span().ticket(Activity::Call)?;
         if target.as_span().is_array() && self.bytes > 0 {
             let mut linear = temporary(stream, self.bytes)?;
             self.restore(stream, linear.span_mut())?;

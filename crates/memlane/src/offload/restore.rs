@@ -53,6 +53,10 @@ impl Restorer {
         Ok(self.ahead.clone())
     }
 
+    pub(super) fn has_scratch(&self) -> bool {
+        self.scratch.is_some()
+    }
+
     /// Starts to restore `chunks`, which were parked from as many bytes as `target` has. That is
     /// linear memory of the stream's context.
     pub(super) fn restore(&mut self, chunks: &[Chunk], mut target: SpanMut<'_>) -> Result<()> {

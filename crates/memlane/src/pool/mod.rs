@@ -19,6 +19,7 @@ mod addresses;
 mod allowance;
 mod arena;
 mod batch;
+mod lone;
 mod pages;
 mod preference;
 mod pressure;
@@ -26,7 +27,6 @@ mod reclaim;
 mod reclaimer;
 mod refill;
 mod sizing;
-#[allow(dead_code, reason = "for groups of buffers that sleep")]
 mod sleep;
 mod slots;
 mod tlsf;

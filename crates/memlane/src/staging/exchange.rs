@@ -8,7 +8,7 @@ use memlane_core::{Error, Result};
 use super::engine::{self, StagedTransfer};
 use super::plan::{Cuts, Grain, Plan};
 use crate::backend::{Op, Place, Queue};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::memory::{Operand, Span, SpanMut};
 
 /// The bytes that one thread takes at a time where no slot is needed.
@@ -79,6 +79,7 @@ impl Stream {
         host: Host<'_>,
         copy: Move<'_>,
     ) -> Result<()> {
+        let _ticket = span.ticket(Activity::Transfer)?;
         let device = Operand { span, write: matches!(host, Host::Produces(_)) };
         let plan = Plan::new(self, bytes, grain);
         engine::run(

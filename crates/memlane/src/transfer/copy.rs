@@ -10,8 +10,8 @@ use super::route::Route;
 use crate::staging::Grain;
 
 use crate::backend::Op;
-use crate::context::Stream;
-use crate::memory::{Source, Span, SpanMut, Target};
+use crate::context::{Activity, Stream};
+use crate::memory::{Source, Span, SpanMut, Target, tickets};
 
 impl Stream {
     /// Copies between any two memory objects, and returns without waiting.
@@ -80,6 +80,7 @@ impl Stream {
 
     fn copy_through_host(&self, source: Span<'_>, target: SpanMut<'_>) -> Result<()> {
         self.reaching(source)?;
+        let _tickets = tickets(&[source.read(), target.as_span().write()], Activity::Call)?;
         source.check_host_access(false)?;
         target.as_span().check_host_access(true)?;
         if source.is_on_host() {

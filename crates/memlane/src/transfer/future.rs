@@ -20,7 +20,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::check_lengths;
 use crate::backend::Gate;
 use crate::context::Event;
-use crate::context::Stream;
+use crate::context::{Activity, Stream, Ticket};
 use crate::memory::{Source, Target};
 use crate::sync::threads;
 use crate::sync::{Oneshot, WakerKey};
@@ -91,7 +91,8 @@ impl Stream {
         S: AsRef<[T]> + Send + 'static,
         D: Target<T> + 'static,
     {
-        let checked = check_lengths(source.as_ref().len(), target.len());
+        let checked = check_lengths(source.as_ref().len(), target.len())
+            .and_then(|()| target.span().ticket(Activity::Call));
         self.start_with((source, target), checked, |stream, (source, target)| {
             stream.upload(source.as_ref(), target)
         })
@@ -104,7 +105,8 @@ impl Stream {
         S: Source<T> + 'static,
         D: AsMut<[T]> + Send + 'static,
     {
-        let checked = check_lengths(source.len(), target.as_mut().len());
+        let checked = check_lengths(source.len(), target.as_mut().len())
+            .and_then(|()| source.span().ticket(Activity::Call));
         self.start_with((source, target), checked, |stream, (source, target)| {
             stream.download(source, target.as_mut())
         })
@@ -114,15 +116,21 @@ impl Stream {
     fn start_with<V: Send + 'static>(
         &self,
         mut sides: V,
-        checked: Result<()>,
+        checked: Result<Option<Ticket>>,
         work: fn(&Self, &mut V) -> Result<()>,
     ) -> Transfer<V> {
-        if let Err(error) = checked {
-            return Transfer(Stage::Refused(TransferError { error, sides: Some(sides) }));
-        }
-        self.start(move |stream| match stream.and_then(|stream| work(&stream, &mut sides)) {
-            Ok(()) => Ok(sides),
-            Err(error) => Err(TransferError { error, sides: Some(sides) }),
+        let ticket = match checked {
+            Ok(ticket) => ticket,
+            Err(error) => {
+                return Transfer(Stage::Refused(TransferError { error, sides: Some(sides) }));
+            }
+        };
+        self.start(move |stream| {
+            let _keeps_its_group_awake = ticket;
+            match stream.and_then(|stream| work(&stream, &mut sides)) {
+                Ok(()) => Ok(sides),
+                Err(error) => Err(TransferError { error, sides: Some(sides) }),
+            }
         })
     }
 

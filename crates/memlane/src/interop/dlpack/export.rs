@@ -14,7 +14,7 @@ use super::layout::{Layout, MAX_DIMENSIONS};
 use super::{DlpackTensor, DlpackType, Held, abi};
 
 use crate::backend::{BackendKind, Call, Space, unsupported};
-use crate::context::Stream;
+use crate::context::{Activity, Stream, Ticket};
 use crate::interop::invalid;
 use crate::interop::lending::check_loan;
 use crate::memory::{Allocation, Span, Target};
@@ -28,6 +28,8 @@ struct Export {
     allocation: Arc<Allocation>,
     range: Range<usize>,
     consumer: Stream,
+    /// Keeps the memory's group, if it has one, from sleeping.
+    _ticket: Option<Ticket>,
 }
 
 impl DlpackTensor {
@@ -61,6 +63,7 @@ impl DlpackTensor {
         let (consumer, span) = (consumer.as_ref(), memory.span());
         let layout = layout_of(span, dtype, shape)?;
         check_loan(consumer, span.write())?;
+        let ticket = span.ticket(Activity::Loan)?;
         let (device, address) = locate(span)?;
         consumer.run(&[span.write()], None, &mut |_| Ok(()))?;
         if device.kind != abi::CUDA {
@@ -87,6 +90,7 @@ impl DlpackTensor {
             allocation: Arc::clone(span.allocation),
             range: span.range(),
             consumer: consumer.clone(),
+            _ticket: ticket,
         }));
         let held = Held(NonNull::from(export).cast());
         Ok(Self { held, layout, address, device, read_only: false })

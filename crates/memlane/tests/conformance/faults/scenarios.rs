@@ -4,6 +4,7 @@
 //! with the right bytes, which shows that the failed step left its objects whole and ordered.
 
 use memlane::Result;
+use memlane::offload::{Group, Layers, Parked};
 
 use crate::harness::*;
 
@@ -28,6 +29,8 @@ pub(crate) const SCENARIOS: &[Scenario] = scenarios![
     arrays,
     configured_buffers,
     graphs_and_growth,
+    parked_layers,
+    sleep_and_wake,
     another_backend,
 ];
 
@@ -210,6 +213,49 @@ fn graphs_and_growth(ctx: &Context) -> Result<()> {
     twice!(other.replay(&graph, (&mut source.all_mut(), &mut seen)));
     drop((graph, source));
     assert_eq!(twice!(seen.to_vec()), [1, 2, 0, 3]);
+    Ok(())
+}
+
+/// Enough to be packed.
+fn packable(value: u8) -> Vec<u8> {
+    [vec![value; 100], vec![0; 16 * KIB]].concat()
+}
+
+fn parked_layers(ctx: &Context) -> Result<()> {
+    let source = twice!(DeviceBuffer::from_slice(ctx, &packable(1)));
+    let mut target = twice!(DeviceBuffer::from_slice(ctx, &packable(2)));
+    let layers = || {
+        let parked = [[Parked::new(ctx, &source)?], [Parked::new(ctx, &target)?]];
+        Layers::new(ctx, parked, 20 * KIB)
+    };
+    let mut layers = twice!(layers());
+    let parked = twice!(Parked::new(ctx, &source));
+    twice!(parked.restore(ctx, &mut target));
+    assert_eq!(twice!(target.to_vec()), packable(1));
+    for index in [1, 0] {
+        let found = twice!(layers.get(index).and_then(|tensors| tensors[0].to_vec()));
+        assert_eq!(found, packable(index as u8 + 1));
+    }
+    Ok(())
+}
+
+fn sleep_and_wake(ctx: &Context) -> Result<()> {
+    if ctx.device().backend() == OpenCl {
+        return Ok(());
+    }
+    let group = twice!(Group::new(ctx));
+    group.set_keep_host_copy(true);
+    let packed = twice!(DeviceBuffer::from_slice(&group, &packable(1)));
+    let mut plain = twice!(DeviceBuffer::<u8>::try_zeros(&group, 3));
+    for value in [2, 3] {
+        twice!(ctx.stream().fill(&mut plain, value));
+        twice!(group.sleep());
+        twice!(group.wake());
+    }
+    assert_eq!((twice!(packed.to_vec()), twice!(plain.to_vec())), (packable(1), vec![3; 3]));
+    twice!(group.discard());
+    twice!(group.wake());
+    assert_eq!(twice!(plain.to_vec()), [0; 3]);
     Ok(())
 }
 

@@ -6,6 +6,7 @@
 mod actor;
 mod graphs;
 mod lives;
+mod offload;
 mod steps;
 mod world;
 

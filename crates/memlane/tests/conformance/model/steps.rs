@@ -5,6 +5,7 @@ use std::mem;
 use super::actor::Actor;
 use super::graphs::{record_graph, replay};
 use super::lives::*;
+use super::offload::*;
 use crate::harness::*;
 
 /// Returns whether it found something to act on.
@@ -20,6 +21,7 @@ pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     allocate_on_pages: 20,
     allocate_configured: 5,
     allocate_growable: 10,
+    allocate_in_group: 30,
     grow_or_shrink: 100,
     release: 20,
     split_off: 20,
@@ -33,6 +35,8 @@ pub(super) const STEPS: &[(&str, usize, Step)] = weights![
     launch: 120,
     record_graph: 30,
     replay: 60,
+    park_and_restore: 15,
+    sleep_and_wake: 8,
     download: 50,
     host_read: 30,
     host_write: 30,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
+use memlane::offload::Group;
 use memlane::testing::Safeguard;
 
 use super::actor::Actor;
@@ -72,6 +73,9 @@ pub(super) struct World {
     pub(super) event: Mutex<Option<Event>>,
     pub(super) recording: Mutex<Option<Arc<Recording>>>,
     pub(super) places: Vec<RwLock<Option<Object>>>,
+    pub(super) group: Option<Group>,
+    /// Shared by all steps but the one that puts the group to sleep.
+    awake: RwLock<()>,
     done: AtomicUsize,
     failed: AtomicBool,
 }
@@ -123,6 +127,10 @@ impl World {
         Ok(Self {
             program,
             kernels: Kernels::load(&ctx)?,
+            group: (program.frees && device.backend() != OpenCl)
+                .then(|| Group::new(&ctx))
+                .transpose()?,
+            awake: RwLock::default(),
             ctx,
             streams,
             event: Mutex::default(),
@@ -152,6 +160,10 @@ impl World {
             STEPS.iter().flat_map(|step| std::iter::repeat_n(step, step.1)).collect();
         while self.done.load(Relaxed) < self.program.operations && !self.failed.load(Relaxed) {
             let (name, _, step) = weighted[actor.random.below(weighted.len())];
+            let _turn = match *name {
+                "sleep_and_wake" => (Some(self.awake.write().unwrap()), None),
+                _ => (None, Some(self.awake.read().unwrap())),
+            };
             let acted = step(&mut actor).map_err(|failure| {
                 Failure(format!("operation {}, {name}: {failure}", self.done.load(Relaxed)))
             })?;

@@ -1,8 +1,10 @@
 //! Memory that goes to the host comes back exactly, and takes no more there than it must.
 
 mod codec;
+mod groups;
 mod layers;
 mod parked;
+mod races;
 
 use memlane::offload::Parked;
 
@@ -12,6 +14,9 @@ use crate::harness::*;
 const TILE: usize = 4 * KIB;
 /// The bytes that are judged and pinned together.
 const CHUNK: usize = 32 * MIB;
+
+/// The backends that have groups.
+const PAGED: &[BackendKind] = &[Cpu, Cuda];
 
 fn packs(device: &Device) -> bool {
     device.backend() != OpenCl

@@ -116,6 +116,11 @@ impl Bench {
         start * PAGE..start * PAGE + bytes
     }
 
+    /// The timed laps that were asked for.
+    pub(crate) fn laps(&self) -> usize {
+        self.laps
+    }
+
     pub(crate) fn race(&self, name: impl Into<String>, unit: Unit) -> Race<'_> {
         Race::new(name.into(), unit, self.laps, self.cuda.as_ref())
     }

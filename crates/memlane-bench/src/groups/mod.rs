@@ -70,6 +70,7 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("strided", strided::run, "a device copy of 16-byte rows"),
     Group::new("pipeline", pipeline::run, "up, a kernel and down, overlapped").staged(),
     Group::new("park", offload::park, "restoring 1 GiB of parked weights of each type"),
+    Group::new("sleep", offload::sleep, "8 GiB asleep and awake, beside torch_memory_saver"),
     Group::new("layers", offload::layers, "2 GiB of layers through a quarter of that"),
     Group::new("adapter", adapter::run, "cudarc's own slices, through memlane-cudarc"),
     Group::new("checkpoint", checkpoint::cached, "2.2 GB, cached, beside Python's loaders")

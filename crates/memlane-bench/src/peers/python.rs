@@ -1,4 +1,4 @@
-//! The Python checkpoint loaders, in processes of their own. `loaders.py` is the other end.
+//! The Python peers, in processes of their own. `loaders.py` or `memory_saver.py` is the other end.
 
 #![forbid(unsafe_code)]
 
@@ -24,9 +24,19 @@ pub(crate) struct Python(RefCell<(Child, BufReader<ChildStdout>)>);
 impl Python {
     /// Returns at once. The file need not exist until the first load.
     pub(crate) fn start(device: usize, file: &Path) -> Result<Self> {
+        Self::run(include_str!("loaders.py"), device, file, &[])
+    }
+
+    /// Returns at once. `memory_saver.py` says what the arguments and the requests are.
+    pub(crate) fn memory_saver(device: usize, sample: &Path, sizes: [usize; 3]) -> Result<Self> {
+        Self::run(include_str!("memory_saver.py"), device, sample, &sizes)
+    }
+
+    fn run(script: &str, device: usize, file: &Path, numbers: &[usize]) -> Result<Self> {
         let mut child = Command::new("python3")
-            .args(["-c", include_str!("loaders.py"), &device.to_string()])
+            .args(["-c", script, &device.to_string()])
             .arg(file)
+            .args(numbers.iter().map(usize::to_string))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -2,6 +2,7 @@
 
 mod layers;
 mod park;
+mod sleep;
 mod weights;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use crate::bench::Bench;
 use crate::data;
 pub(super) use layers::run as layers;
 pub(super) use park::run as park;
+pub(super) use sleep::run as sleep;
 
 /// A size, as this run takes it. The CPU backend codes on one core, so it gets still less.
 fn scaled(bench: &Bench, full: usize) -> usize {

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::iter::Peekable;
 use std::ops::Range;
 
 use memlane_core::Result;
@@ -29,6 +30,9 @@ const OWN: Windows = Windows { longest: 256 << 10, max_gap: 4 << 10, alignment: 
 const SHARED: Windows = Windows { max_gap: 12 << 10, ..OWN };
 /// Each read waits for the disk.
 const DIRECT: Windows = Windows { longest: 2 << 20, max_gap: 256 << 10, alignment: PAGE };
+/// What is asked for ahead of short reads. The system takes those for random ones, and would go to
+/// the disk for each in turn.
+const AHEAD: Windows = Windows { longest: 128 << 10, max_gap: 128 << 10, alignment: 1 };
 
 /// Fewer reads than this at a time do not repay opening a file again.
 const MIN_READS_TO_REOPEN: usize = 8;
@@ -63,6 +67,12 @@ impl Scratch {
             (false, true) => own(&mut reader.own, input).map_or((input, SHARED), |own| (own, OWN)),
             (false, false) => (input, SHARED),
         };
+        if extent.gap() > windows.max_gap && !input.is_direct() {
+            let mut ranges = extent.ranges(at..at + target.len(), AHEAD.longest).peekable();
+            while let Some((window, _)) = AHEAD.take(&mut ranges) {
+                os::prefetch(&input.file, window);
+            }
+        }
         windows.read(input, extent, at, target, &mut reader.buffer)?;
         self.0.lock().push(reader);
         Ok(())
@@ -84,18 +94,17 @@ impl Windows {
         mut target: &mut [u8],
         buffer: &mut Vec<u8>,
     ) -> Result<()> {
-        let mut ranges = extent.ranges(at..at + target.len(), self.longest);
-        while let Some((window, count)) = self.next(ranges.clone()) {
+        let mut ranges = extent.ranges(at..at + target.len(), self.longest).peekable();
+        while let (runs, Some((window, count))) = (ranges.clone(), self.take(&mut ranges)) {
             let start = window.start - window.start % self.alignment as u64;
             let needed = (window.end - start) as usize;
             if count == 1 && extent.conversion.is_none() && !input.is_direct() {
                 input.read(start, cut(&mut target, needed), needed)?;
-                ranges.next();
                 continue;
             }
             let stored = on_a_page(buffer, needed.next_multiple_of(self.alignment));
             input.read(start, stored, needed)?;
-            for range in ranges.by_ref().take(count) {
+            for range in runs.take(count) {
                 let run = &stored[(range.start - start) as usize..(range.end - start) as usize];
                 let place = cut(&mut target, extent.loaded(run.len()));
                 match extent.conversion {
@@ -107,14 +116,17 @@ impl Windows {
         Ok(())
     }
 
-    /// The part of the file that the next read should cover, and how many of `ranges` lie in it.
-    fn next(self, mut ranges: impl Iterator<Item = Range<u64>>) -> Option<(Range<u64>, usize)> {
+    /// Takes the ranges that the next read should cover. Returns what they span, and how many they are.
+    fn take(
+        self,
+        ranges: &mut Peekable<impl Iterator<Item = Range<u64>>>,
+    ) -> Option<(Range<u64>, usize)> {
         let (mut window, mut count) = (ranges.next()?, 1);
-        for Range { start, end } in ranges {
-            if start - window.end > self.max_gap || end - window.start > self.longest as u64 {
-                break;
-            }
-            (window.end, count) = (end, count + 1);
+        while let Some(next) = ranges.next_if(|next| {
+            next.start - window.end <= self.max_gap
+                && next.end - window.start <= self.longest as u64
+        }) {
+            (window.end, count) = (next.end, count + 1);
         }
         Some((window, count))
     }

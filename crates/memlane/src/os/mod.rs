@@ -8,6 +8,7 @@ mod libraries;
 mod machine;
 mod pages;
 mod process;
+mod readahead;
 mod saving;
 mod shared_pages;
 pub(crate) mod virtual_memory;
@@ -20,6 +21,7 @@ pub(crate) use libraries::is_library_loaded;
 pub(crate) use machine::{cores, numa_node_of_pci_device, total_memory};
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{Process, on_fork};
+pub(crate) use readahead::prefetch;
 pub(crate) use saving::{
     create_new, create_unnamed, exclude_other_savers, is_unsupported, link_unnamed,
     names_a_descriptor, open_log, sync,

@@ -21,7 +21,7 @@ tests![
 ];
 
 /// Runs `work` while another thread captures a fill, and checks that the graph then does it.
-fn during_a_capture(device: &Device, work: impl FnOnce() -> Outcome) -> Outcome {
+pub(crate) fn during_a_capture(device: &Device, work: impl FnOnce() -> Outcome) -> Outcome {
     let ((begun, has_begun), (worked, has_worked)) = (mpsc::channel(), mpsc::channel::<()>());
     // SAFETY: the thread owns the stream, the graph and the byte, and waits before it frees them.
     let capture = move |driver: Driver| unsafe {
@@ -76,7 +76,7 @@ fn hints_and_sharing(ctx: &Context) -> memlane::Result<()> {
     ShareHandle::allocate::<u8>(ctx, 1).map(drop)
 }
 
-/// Each of these loads code, or changes a kernel, in the middle of queueing work.
+/// Each of these loads code, changes a kernel or makes a texture in the middle of queueing work.
 fn first_launches(ctx: &Context) -> memlane::Result<()> {
     let reverse = Kernels::load(ctx)?.module.unwrap().kernel("reverse")?;
     let [mut a, mut b] = [(); 2].map(|()| PageLockedMemory::<[u32; 3]>::zeros(ctx, 5000));
@@ -86,6 +86,17 @@ fn first_launches(ctx: &Context) -> memlane::Result<()> {
     // SAFETY: the buffer and the shared memory both hold that many values.
     unsafe { ctx.stream().launch(&reverse, grid, (&mut b, 15_000_u32)) }?;
     assert_eq!(b[0], [3, 2, 1]);
+
+    let line = Module::load(ctx, include_bytes!("arrays/kernels/sample.ptx"))?.kernel("line")?;
+    let array = Array::<f32, Ix1>::from_slice(ctx, 1.into(), &[6.0])?;
+    let [points, mut found] = [4, 1].map(|len| DeviceBuffer::<f32>::zeros(ctx, len));
+    let arguments = (&array.texture(Sampling::new())?, &points, &mut found, 1_u32);
+    // SAFETY: the kernel takes one sample, at the one point.
+    match unsafe { ctx.stream().launch(&line, Grid::linear(1), arguments) } {
+        // The stand-in makes the texture, and then has no twin of the kernel.
+        Err(error) if stand_in::is_installed() && error.kind() == ErrorKind::Unsupported => {}
+        outcome => assert_eq!(outcome.and_then(|()| found.to_vec())?, [6.0_f32]),
+    }
     Ok(())
 }
 

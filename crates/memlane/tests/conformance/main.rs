@@ -31,6 +31,7 @@ mod configured;
 mod copies;
 mod cuda_cards;
 mod cuda_driver;
+mod cuda_facts;
 mod cuda_peers;
 mod devices;
 mod faults;

@@ -65,7 +65,7 @@ impl Cuda {
         let _current = self.enter()?;
         // SAFETY: the allocation is new, and nobody else knows of it.
         let freed = self.driver.alloc(1).and_then(|byte| unsafe { self.driver.free(byte) });
-        // A card that is full to the last byte must still be waited for.
+        // A card with no room for it must still be waited for.
         freed.or_else(|_| self.driver.context_synchronize())
     }
 }

@@ -9,7 +9,7 @@ use std::thread::Builder;
 use libtest_mimic::{Arguments, Failed, Trial};
 use memlane::prelude::*;
 
-use super::{Outcome, Test, child, settings, stand_in};
+use super::{Failure, Outcome, Test, child, settings, stand_in};
 
 /// A backend's device, or why it has none.
 struct Subject {
@@ -45,7 +45,10 @@ impl Subject {
             return self.run_here(test);
         }
         let mut command = child::rerun();
-        command.envs(test.stand_in.unwrap_or_default().iter().copied());
+        if let Some(settings) = test.stand_in {
+            let folder = stand_in::folder().ok_or(Failure("there is no stand-in driver".into()))?;
+            command.env("LD_LIBRARY_PATH", folder).envs(settings.iter().copied());
+        }
         if test.unclean {
             command.env("LSAN_OPTIONS", "detect_leaks=0");
         }

@@ -76,7 +76,8 @@ impl Test {
         Self { needs_a_card: true, ..self }
     }
 
-    /// Applies only to the stand-in driver, in a process of its own with these `STAND_IN_` variables.
+    /// Runs on the stand-in driver, even beside a real one, in a process of its own that has these
+    /// `STAND_IN_` variables.
     pub(crate) const fn on_stand_in(self, with: &'static [(&'static str, &'static str)]) -> Self {
         Self { stand_in: Some(with), ..self.on(&[BackendKind::Cuda]).isolated() }
     }
@@ -101,7 +102,8 @@ impl Test {
         let watched = settings::under_sanitizer() && backend != BackendKind::Cpu;
         let stands_in = backend == BackendKind::Cuda && stand_in::is_installed();
         self.backends.is_none_or(|backends| backends.contains(&backend))
-            && if stands_in { !self.needs_a_card } else { self.stand_in.is_none() }
+            && !(self.needs_a_card && stands_in)
+            && (self.stand_in.is_none() || stand_in::folder().is_some())
             && !(self.gated && (watched || backend == BackendKind::OpenCl))
             && !(self.unclean && watched)
             && self.condition.zip(device).is_none_or(|(condition, device)| condition(device))

@@ -28,6 +28,8 @@ pub(crate) struct Capabilities {
     pub(crate) copy_tables: bool,
     /// Whether [`Op::Codec`](super::Op::Codec) works.
     pub(crate) packs: bool,
+    /// Whether a [`BlockingCopy`](super::BlockingCopy) works.
+    pub(crate) blocking_copies: bool,
     /// Whether a copy from registered memory may read it while being enqueued, ahead of its turn.
     pub(crate) reads_registered_early: bool,
     /// Whether a queue may hold another library's commands back until an event is recorded on it.

@@ -1,11 +1,13 @@
 //! Owners of queues and events. They keep their handles alive, which makes the calls on them safe.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::{Backend, Call, EventId, Gate, Op, QueueId, StreamPriority, Waiting};
+use super::{Backend, BlockingCopy, Call, EventId, Gate, Op, QueueId, StreamPriority, Waiting};
 
 /// A queue of work.
 #[derive(Debug)]
@@ -14,6 +16,8 @@ pub(crate) struct Queue {
     id: QueueId,
     owned: bool,
     pub(crate) priority: StreamPriority,
+    /// Whether it has only ever been given ops: its handle has not left, and it has waited for no event.
+    has_only_ops: AtomicBool,
 }
 
 impl Queue {
@@ -24,8 +28,8 @@ impl Queue {
     pub(crate) fn with_priority(gate: &Arc<Gate>, priority: StreamPriority) -> Result<Self> {
         let id = gate.call(Call::Create, |backend| backend.create_queue(priority))?;
         #[cfg(feature = "unstable-testing")]
-        gate.hooks.open_queues.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        Ok(Self { id, gate: Arc::clone(gate), owned: true, priority })
+        gate.hooks.open_queues.fetch_add(1, Relaxed);
+        Ok(Self { id, gate: Arc::clone(gate), owned: true, has_only_ops: true.into(), priority })
     }
 
     /// Uses someone else's queue, and never destroys it.
@@ -33,11 +37,23 @@ impl Queue {
     /// # Safety
     /// `id` is an in-order queue of this device whenever a method is called.
     pub(crate) unsafe fn borrowed(gate: &Arc<Gate>, id: QueueId) -> Self {
-        Self { gate: Arc::clone(gate), id, owned: false, priority: StreamPriority::Normal }
+        Self {
+            gate: Arc::clone(gate),
+            id,
+            owned: false,
+            has_only_ops: false.into(),
+            priority: StreamPriority::Normal,
+        }
     }
 
     pub(crate) fn id(&self) -> QueueId {
+        self.has_only_ops.store(false, Relaxed);
         self.id
+    }
+
+    /// Whether nothing but the ops that it was given can be holding it up.
+    pub(crate) fn has_only_ops(&self) -> bool {
+        self.has_only_ops.load(Relaxed)
     }
 
     pub(crate) fn is_borrowed(&self) -> bool {
@@ -78,6 +94,7 @@ impl Queue {
         if fence.gate.capabilities.domain != self.gate.capabilities.domain {
             return fence.synchronize();
         }
+        self.has_only_ops.store(false, Relaxed);
         // SAFETY: both handles are alive, and of one domain.
         self.gate.call(Call::WaitForEvent, |backend| unsafe {
             backend.wait_for_event(self.id, fence.id)
@@ -87,9 +104,19 @@ impl Queue {
     /// See [`Backend::wait_for_end`]. The fence is of this queue's domain.
     pub(crate) fn wait_for_end(&self, fence: &Fence) -> Result<()> {
         assert_eq!(fence.gate.capabilities.domain, self.gate.capabilities.domain);
+        self.has_only_ops.store(false, Relaxed);
         // SAFETY: both handles are alive, and of one domain.
         self.gate
             .call(Call::WaitForEvent, |backend| unsafe { backend.wait_for_end(self.id, fence.id) })
+    }
+
+    /// See [`Backend::copy_blocking`].
+    ///
+    /// # Safety
+    /// Both sides are valid, and free of conflicting use, until this returns.
+    pub(crate) unsafe fn copy_blocking(&self, copy: &BlockingCopy) -> Result<bool> {
+        // SAFETY: the queue is alive, and the caller vouches for the copy.
+        self.gate.call(Call::Enqueue, |backend| unsafe { backend.copy_blocking(self.id, copy) })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -103,7 +130,7 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if self.owned {
             #[cfg(feature = "unstable-testing")]
-            self.gate.hooks.open_queues.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+            self.gate.hooks.open_queues.fetch_sub(1, Relaxed);
             // SAFETY: the queue is ours, and this is its last use. A failure leaks the handle.
             let _ =
                 self.gate.call(Call::Release, |backend| unsafe { backend.destroy_queue(self.id) });

@@ -61,7 +61,7 @@ pub(crate) use function::{
 };
 pub(crate) use gate::Gate;
 pub(crate) use handles::{Fence, Queue};
-pub(crate) use op::{Op, Pitched, TableEntry};
+pub(crate) use op::{BlockingCopy, Op, Pitched, TableEntry};
 pub(crate) use owned_block::{Origin, OwnedBlock, Owner};
 pub(crate) use place::{Place, Space};
 
@@ -255,6 +255,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Whatever `op` borrows is read before this returns.
     unsafe fn enqueue(&self, queue: QueueId, op: &Op<'_>) -> Result<()>;
     unsafe fn synchronize_queue(&self, queue: QueueId) -> Result<()>;
+    /// Makes a copy in the queue's order and waits for it. Returns `false` if it made none, as a backend
+    /// without [`Capabilities::blocking_copies`] always does.
+    unsafe fn copy_blocking(&self, _queue: QueueId, _copy: &BlockingCopy) -> Result<bool> {
+        Ok(false)
+    }
     /// Whether the queue's work is being recorded into a graph instead of run.
     unsafe fn is_captured(&self, _queue: QueueId) -> Result<bool> {
         Ok(false)

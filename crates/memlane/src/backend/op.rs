@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::time::Duration;
+
 use super::codec::Pass;
 use super::{Argument, Function, Geometry, Place};
 
@@ -47,6 +49,18 @@ pub(crate) enum Op<'a> {
         geometry: Geometry,
         arguments: &'a [Argument<'a>],
     },
+}
+
+/// A copy between any host memory, pinned or not, and a block that is no array. It is no [`Op`], since it
+/// returns only once it is done.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockingCopy {
+    pub(crate) host: usize,
+    pub(crate) device: Place,
+    pub(crate) bytes: usize,
+    pub(crate) is_upload: bool,
+    /// With this, nothing is copied unless the queue's earlier work ends within that time.
+    pub(crate) only_if_idle_within: Option<Duration>,
 }
 
 /// One side of a strided copy. `row` is at least a row's bytes, and `plane` is a multiple of `row`

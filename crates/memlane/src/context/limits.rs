@@ -53,7 +53,7 @@ impl Context {
 
     /// What [`set_staging_limit`](Self::set_staging_limit) has set, or its default.
     pub fn staging_limit(&self) -> usize {
-        self.shared().slots.budget()
+        self.shared().slots.limit()
     }
 
     /// The bytes of the device that no library or process holds. What this context has cached is not

@@ -187,17 +187,15 @@ impl Context {
     /// Caps the pinned memory that slices and files pass through. By default it is 128 MiB.
     ///
     /// A transfer that finds none left takes 64 KiB more, rather than wait for another stream.
+    /// That is given back once the shortage is over.
     pub fn set_staging_limit(&self, bytes: usize) {
-        let Shared { gate, slots, .. } = self.shared();
-        slots.pool.accounting.limit.store(bytes, Relaxed);
-        if !gate.is_forked() && slots.pool.accounting.reserved.load(Relaxed) > bytes {
-            // As for the other limits. Trimming only the pool would miss the slots of past transfers.
-            let _ = slots.trim();
-        }
+        self.shared().slots.set_limit(bytes);
     }
 
     /// Sets the most threads that work on one transfer, the caller's included, so that 1 starts
     /// none. By default it is 16. It is never more than the cores that the process may use.
+    ///
+    /// All contexts draw on one pool of threads, and a transfer takes fewer where more would not help.
     pub fn set_staging_threads(&self, threads: usize) {
         self.shared().thread_pool.set_max_threads(threads);
     }
@@ -205,9 +203,8 @@ impl Context {
     /// The context's statistics. This never waits for the device.
     pub fn stats(&self) -> Stats {
         let shared = self.shared();
-        let (device, pinned, staging) =
-            (&shared.memory.accounting, &shared.pinned.accounting, &shared.slots.pool.accounting);
-        let staging_bytes = staging.reserved.load(Relaxed);
+        let (device, pinned) = (&shared.memory.accounting, &shared.pinned.accounting);
+        let staging_bytes = shared.slots.reserved();
         Stats {
             live_bytes: device.live(),
             peak_bytes: device.peak.load(Relaxed),
@@ -217,9 +214,8 @@ impl Context {
             pinned_live_bytes: pinned.live(),
             staging_bytes,
             driver_allocations: device.driver_allocations.load(Relaxed) as usize,
-            pinned_driver_allocations: (pinned.driver_allocations.load(Relaxed)
-                + staging.driver_allocations.load(Relaxed))
-                as usize,
+            pinned_driver_allocations: pinned.driver_allocations.load(Relaxed) as usize
+                + shared.slots.driver_allocations(),
             moved: shared.moved.each_ref().map(|bytes| bytes.load(Relaxed)),
         }
     }

@@ -17,7 +17,7 @@ use crate::backend::Owner;
 use crate::backend::{Call, Origin, OwnedBlock, Space};
 use crate::context::Context;
 use crate::context::Stream;
-use crate::pool::address_map::Listing;
+use crate::pool::address_map::{Listing, PinnedListing};
 
 /// A slice or a `Vec` of yours, pinned in place, so that the device copies it directly.
 ///
@@ -138,10 +138,13 @@ pub(super) unsafe fn register(
     // SAFETY: the caller's promise.
     let place = gate.call(Call::Register, |backend| unsafe { backend.register(address, bytes) })?;
     let borrowed = owner.is_none();
+    // A borrowed slice can be freed behind a registration that was forgotten, so it is not trusted.
+    let pinned = (!borrowed && gate.capabilities.pins_by_registering)
+        .then(|| PinnedListing::new(gate, place, bytes));
     // SAFETY: the block is new, and an allocation drops its owner once its work has finished.
     let block = unsafe { OwnedBlock::new(gate, place, bytes, Origin::Registered, owner) };
     let mut allocation =
-        Allocation::new(home, place, bytes, Backing::Owned(Box::new((listing, block))));
+        Allocation::new(home, place, bytes, Backing::Owned(Box::new((pinned, listing, block))));
     allocation.borrowed = borrowed;
     Ok(allocation)
 }

@@ -124,6 +124,11 @@ impl Timeline {
         self.completed.load(Acquire)
     }
 
+    /// Whether `queue`, this timeline's, is sure to have nothing left to do. It asks the driver nothing.
+    pub(crate) fn is_known_idle(&self, queue: &Queue) -> bool {
+        queue.has_only_ops() && self.completed() >= self.submitted.load(Acquire)
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         let count = self.submitted.load(Acquire);
         match self.if_open() {

@@ -1,13 +1,7 @@
-//! What the host has: cores, memory and memory nodes.
+//! What the host has: memory and memory nodes.
 
 use std::fs;
 use std::path::Path;
-
-/// The cores that this thread may use, after affinity and container quotas. It reads files, so keep
-/// the answer.
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
 
 /// The host's physical memory in bytes, or 16 GiB where the system does not tell.
 pub(crate) fn total_memory() -> usize {

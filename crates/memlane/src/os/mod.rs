@@ -1,5 +1,6 @@
 //! Every call to the operating system, each with a portable fallback.
 
+mod affinity;
 mod attributes;
 mod descriptors;
 mod files;
@@ -13,12 +14,13 @@ mod saving;
 mod shared_pages;
 pub(crate) mod virtual_memory;
 
+pub(crate) use affinity::Cores;
 pub(crate) use attributes::{copy_attributes, has_other_names};
 pub(crate) use descriptors::max_open_files;
 pub(crate) use files::{read_at, reopen, write_all_at};
 pub(crate) use host_memory::available_memory;
 pub(crate) use libraries::is_library_loaded;
-pub(crate) use machine::{cores, numa_node_of_pci_device, total_memory};
+pub(crate) use machine::{numa_node_of_pci_device, total_memory};
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{Process, on_fork};
 pub(crate) use readahead::prefetch;

@@ -1,15 +1,18 @@
 //! The process's table of host address ranges that memlane has given a meaning.
 //!
 //! It answers `memory_type` for slices and finds overlapping registrations. A leaked registration
-//! stays listed after its memory has gone, so no safety decision may rest on the table.
+//! stays listed after its memory has gone, so no safety decision may rest on the table. A second table
+//! holds only the pinned memory that memlane owns, which stays valid for as long as it is listed.
 
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 
 use memlane_core::MemoryType;
 
+use crate::backend::{Gate, Place};
 use crate::sync::PerProcess;
 
 /// Why a range is listed. Ranges of one layer never overlap, and the first layer to match decides.
@@ -70,4 +73,51 @@ impl Drop for Listing {
 
 pub(super) fn remove(layer: Layer, start: usize) {
     TABLE.lock()[layer as usize].remove(&start);
+}
+
+/// Pinned memory that memlane owns.
+struct Pinned {
+    place: Place,
+    bytes: usize,
+    domain: usize,
+    /// A block that was leaked stays listed, but is pinned only while its context lives.
+    gate: Weak<Gate>,
+}
+
+/// By host address.
+static PINNED: PerProcess<BTreeMap<usize, Pinned>> = PerProcess::new(BTreeMap::new());
+
+/// Lists a pinned block whose memory nobody but memlane can free. [`remove_pinned`] comes before that.
+pub(super) fn insert_pinned(gate: &Arc<Gate>, place: Place, bytes: usize) {
+    let (domain, gate) = (gate.capabilities.domain, Arc::downgrade(gate));
+    PINNED.lock().insert(place.host + place.offset, Pinned { place, bytes, domain, gate });
+}
+
+pub(super) fn remove_pinned(start: usize) {
+    PINNED.lock().remove(&start);
+}
+
+/// The place by which `gate`'s device knows `range`, if all of it lies in one listed block. It is good for
+/// as long as the range is borrowed.
+pub(crate) fn pinned_place(range: Range<usize>, gate: &Gate) -> Option<Place> {
+    let table = PINNED.lock();
+    let (&start, pinned) = table.range(..=range.start).next_back()?;
+    let is_usable = pinned.domain == gate.capabilities.domain && pinned.gate.strong_count() > 0;
+    (is_usable && range.end <= start + pinned.bytes).then(|| pinned.place.at(range.start - start))
+}
+
+/// A pinned block that is listed until this is dropped.
+pub(crate) struct PinnedListing(usize);
+
+impl PinnedListing {
+    pub(crate) fn new(gate: &Arc<Gate>, place: Place, bytes: usize) -> Self {
+        insert_pinned(gate, place, bytes);
+        Self(place.host + place.offset)
+    }
+}
+
+impl Drop for PinnedListing {
+    fn drop(&mut self) {
+        remove_pinned(self.0);
+    }
 }

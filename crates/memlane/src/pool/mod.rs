@@ -54,7 +54,7 @@ pub(crate) use preference::Preference;
 use reclaim::{Dropped, Outgoing};
 use reclaimer::Reclaimer;
 use sizing::{Class, Request, Sizing};
-pub(crate) use slots::{Share, Slot, Slots};
+pub(crate) use slots::{MIN_SLOT, Share, Slot, Slots};
 use tlsf::NodeId;
 pub(crate) use upstream::{Purpose, Upstream};
 

@@ -53,6 +53,9 @@ impl Upstream {
         if let Some((start, memory_type)) = self.seen_from_host(place) {
             address_map::insert(Layer::Block, start..start + bytes, memory_type);
         }
+        if self.purpose == Purpose::Pinned {
+            address_map::insert_pinned(&self.gate, place, bytes);
+        }
         trace!(bytes, ?space, "driver allocation");
         Ok(Slab { place, bytes, registered: registered.is_some() })
     }
@@ -102,6 +105,7 @@ impl Upstream {
     pub(super) unsafe fn free(&self, slab: Slab) -> Result<()> {
         if let Some((start, _)) = self.seen_from_host(slab.place) {
             address_map::remove(Layer::Block, start);
+            address_map::remove_pinned(start);
         }
         trace!(bytes = slab.bytes, space = ?slab.place.space, "driver free");
         // SAFETY: the caller's promise. Pages are unmapped only once they are unregistered.

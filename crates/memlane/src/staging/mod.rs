@@ -5,10 +5,14 @@
 //! pass through our pinned slots instead, which several threads fill or drain while the device copies
 //! the ones before.
 
+mod direct;
 pub(crate) mod engine;
 mod exchange;
 pub(crate) mod memcpy;
 mod plan;
+mod threads;
 
+pub(crate) use direct::Direct;
 pub(crate) use exchange::Host;
-pub(crate) use plan::{Cuts, Grain, MIN_SLOT, Plan};
+pub(crate) use plan::{Cuts, Grain, Plan};
+pub(crate) use threads::Threads;

@@ -4,39 +4,45 @@
 //! an upload until the host has filled the first batch, and the host cannot finish a download until the
 //! device has sent the last. So batches start small and grow, and a download's shrink again at its end.
 //! All the slots together fit a server's last-level cache, which cores reach faster than memory.
+//!
+//! On a busy host, a thread that loses its core holds up its slot for a time slice. There the same memory
+//! is cut into many more slots than there are threads, and a short transfer takes no helpers at all.
 
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
 
+use memlane_core::Result;
 use smallvec::SmallVec;
 
+use super::Threads;
 use crate::context::Stream;
 use crate::os::{HUGE_PAGE, PAGE};
-use crate::pool::Share;
+use crate::pool::{MIN_SLOT, Share, Slot};
+use crate::sync::Mutex;
 
-/// The slot that a transfer gets even when the budget has nothing left.
-pub(crate) const MIN_SLOT: usize = 64 << 10;
 const MAX_CHUNK: usize = 256 << 10;
 const MIN_BATCH: usize = 512 << 10;
 const MAX_BATCH: usize = 8 << 20;
 /// No batch is more than the transfer divided by this.
 const BATCH_DIVISOR: usize = 8;
 /// A transfer's slots add up to this, more than the cores' own caches hold, if that is not too many.
-const ALL_SLOTS: usize = 48 << 20;
+pub(super) const ALL_SLOTS: usize = 48 << 20;
 const MAX_SLOTS: usize = 12;
 /// With no more threads than this, it is they that bound the rate, and not the device.
 pub(crate) const FEW_THREADS: usize = 4;
 /// Below this, a short start and end count for more than few batches, so those are half the size.
 const MIN_LONG: usize = 256 << 20;
-/// Below this, waking another thread takes longer than it saves. Half of it is enough in a run of
-/// transfers, which wakes the threads only once.
-const MIN_SHARED: usize = 512 << 10;
+const BATCH_WHEN_BUSY: usize = 1 << 20;
+/// A lone thread's first batch, after which the device works beside it.
+const MIN_BATCH_ALONE: usize = 128 << 10;
 
 /// What the host does with a chunk, as far as that decides its size.
 #[derive(Clone, Copy)]
 pub(crate) enum Grain {
-    /// It copies memory.
+    /// It copies memory and never sleeps, on the threads that [`Threads::for_copy`] chose.
+    Copy(Threads),
+    /// It does about as much, such as reading a cached file.
     Fine,
     /// It pays for each chunk: a wait for a disk, or the fault of a huge page. `address` is where
     /// its memory starts. Chunks end with its huge pages, so that two threads never fault in one.
@@ -50,62 +56,70 @@ pub(crate) struct Plan<'a> {
     min_batch: usize,
     largest_batch: usize,
     pub(crate) slots: usize,
-    pub(crate) threads: usize,
+    pub(super) threads: Threads,
+    /// Whether a chunk that takes long shows that its thread lost its core.
+    pub(super) never_sleeps: bool,
+    /// It is taken with the plan, because free memory may lie in pieces that are too small for a batch.
+    first_slot: Mutex<Result<Option<Slot<'a>>>>,
     _share: Option<Share<'a>>,
 }
 
 impl<'a> Plan<'a> {
-    /// A plan for `bytes`, within the part of the staging budget that the transfer is promised.
+    /// A plan for `bytes`, within the part of the staging limit that the transfer is promised.
     pub(crate) fn new(stream: &'a Stream, bytes: usize, grain: Grain) -> Self {
+        let never_sleeps = matches!(grain, Grain::Copy(_));
         if bytes <= MIN_SLOT {
-            let chunk = MIN_SLOT;
             return Self {
                 bytes,
-                chunk,
-                min_batch: chunk,
-                largest_batch: chunk,
+                chunk: MIN_SLOT,
+                min_batch: MIN_SLOT,
+                largest_batch: MIN_SLOT,
                 slots: 1,
-                threads: 1,
+                threads: Threads::ALONE,
+                never_sleeps,
+                first_slot: Mutex::new(Ok(None)),
                 _share: None,
             };
         }
-        let shared = stream.shared();
-        let largest_chunk = match grain {
-            Grain::Fine => MAX_CHUNK,
-            Grain::Coarse { .. } => HUGE_PAGE,
+        let (mut threads, largest_chunk) = match grain {
+            Grain::Copy(threads) => (threads, MAX_CHUNK),
+            Grain::Fine => (Threads::for_copy(stream, bytes), MAX_CHUNK),
+            Grain::Coarse { .. } => (Threads::for_coarse_work(stream, bytes), HUGE_PAGE),
         };
         let chunk = (bytes / 32).next_power_of_two().clamp(MIN_SLOT, largest_chunk);
-        let is_shared =
-            bytes >= MIN_SHARED || (bytes >= MIN_SHARED / 2 && shared.thread_pool.is_asked_often());
-        let threads =
-            if is_shared { shared.thread_pool.max_threads().min(bytes.div_ceil(chunk)) } else { 1 };
-        // A few threads cannot fill PCIe, and copy fastest through slots that stay cached.
-        let (largest, all_slots) = match (threads, bytes) {
-            (..=FEW_THREADS, _) => (MAX_BATCH / 8, ALL_SLOTS / 8),
-            (_, ..MIN_LONG) => (MAX_BATCH / 2, ALL_SLOTS),
-            _ => (MAX_BATCH, ALL_SLOTS),
-        };
-        let batch =
-            (bytes / BATCH_DIVISOR).next_power_of_two().clamp(MIN_BATCH, largest).max(chunk);
-        // Enough for every thread to have a chunk, and its next.
-        let slots = (all_slots / batch).min(MAX_SLOTS).max((2 * threads * chunk).div_ceil(batch));
-        let share = shared
-            .slots
-            .share(&stream.timeline(), (slots * batch).min(bytes.next_multiple_of(batch)));
+        threads.count = threads.count.min(bytes.div_ceil(chunk));
+        let min_batch = if threads.count == 1 { MIN_BATCH_ALONE } else { MIN_BATCH };
+        let (batch, count) = batches_for(bytes, chunk, min_batch, threads);
+
+        let (slots, timeline) = (&stream.shared().slots, stream.timeline());
+        let share = slots.share(&timeline, (count * batch).min(bytes.next_multiple_of(batch)));
         let mut largest_batch = batch;
         while largest_batch > MIN_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
             largest_batch /= 2;
         }
+        let first_slot = loop {
+            match slots.take_within_limit(&timeline, largest_batch) {
+                Ok(None) if largest_batch > MIN_SLOT => largest_batch /= 2,
+                taken => break Mutex::new(taken),
+            }
+        };
         let chunk = chunk.min(largest_batch);
         Self {
             bytes,
             chunk,
-            min_batch: MIN_BATCH.clamp(chunk, largest_batch),
+            min_batch: min_batch.clamp(chunk, largest_batch),
             largest_batch,
             slots: (share.bytes / largest_batch).max(1),
             threads,
+            never_sleeps,
+            first_slot,
             _share: Some(share),
         }
+    }
+
+    /// A slot for the largest batch, if the plan has one and this is the first call.
+    pub(super) fn take_first_slot(&self) -> Result<Option<Slot<'a>>> {
+        std::mem::replace(&mut self.first_slot.lock(), Ok(None))
     }
 
     /// The size of the batch that follows the first `done` bytes: a whole number of chunks.
@@ -131,6 +145,20 @@ impl<'a> Plan<'a> {
         starts.push(chunks);
         Cuts { bytes: self.bytes, chunk: self.chunk, skew, starts }
     }
+}
+
+/// The size of the largest batch, and how many slots of that size the transfer could use.
+fn batches_for(bytes: usize, chunk: usize, min_batch: usize, threads: Threads) -> (usize, usize) {
+    let (largest, all_slots, max_slots) = match (threads.count, bytes) {
+        // A few threads cannot fill PCIe, and copy fastest through slots that stay cached.
+        (..=FEW_THREADS, _) => (MAX_BATCH / 8, ALL_SLOTS / 8, MAX_SLOTS),
+        _ if threads.expect_stalls => (BATCH_WHEN_BUSY, ALL_SLOTS, usize::MAX),
+        (_, ..MIN_LONG) => (MAX_BATCH / 2, ALL_SLOTS, MAX_SLOTS),
+        _ => (MAX_BATCH, ALL_SLOTS, MAX_SLOTS),
+    };
+    let batch = (bytes / BATCH_DIVISOR).next_power_of_two().clamp(min_batch, largest).max(chunk);
+    // Enough for every thread to have a chunk, and its next.
+    (batch, (all_slots / batch).min(max_slots).max((2 * threads.count * chunk).div_ceil(batch)))
 }
 
 /// A range of bytes, in chunks and batches.

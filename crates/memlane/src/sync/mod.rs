@@ -15,4 +15,4 @@ pub(crate) use mutex::Mutex;
 pub(crate) use oneshot::{Oneshot, WakerKey};
 pub(crate) use serial_queue::SerialQueue;
 pub(crate) use spin_lock::{SpinGuard, SpinLock};
-pub(crate) use thread_pool::ThreadPool;
+pub(crate) use thread_pool::{ThreadPool, Worker};

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use super::Backoff;
 
-const SPIN_TIME: Duration = Duration::from_micros(5);
-const YIELD_TIME: Duration = Duration::from_micros(100);
+/// A holder that takes longer has lost its core, and may need this one.
+const SPIN_TIME: Duration = Duration::from_micros(50);
 
 /// The flag alone, which guards no value.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl RawSpinLock {
 
     #[cold]
     fn contend(&self) {
-        let backoff = Backoff::new(SPIN_TIME, YIELD_TIME);
+        let backoff = Backoff::new(SPIN_TIME);
         while self.0.load(Relaxed) || self.0.swap(true, Acquire) {
             backoff.snooze();
         }

@@ -14,8 +14,7 @@ use crate::memory::{
     View, ViewMut,
 };
 use crate::os;
-use crate::staging::Grain;
-use crate::staging::memcpy;
+use crate::staging::{Direct, Grain, Threads, memcpy};
 
 impl Stream {
     /// Copies a slice into memory. It returns once the slice has been read; later work on the
@@ -52,9 +51,19 @@ impl Stream {
 
     /// The two sides are equally long.
     pub(crate) fn upload_bytes(&self, source: &[u8], target: SpanMut<'_>) -> Result<()> {
-        let threads = self.shared().thread_pool.max_threads();
-        self.produce(target, Grain::Fine, &|range: Range<usize>, chunk: &mut [u8]| {
-            memcpy::fill_slot(source, range, chunk, threads);
+        assert_eq!(source.len(), target.len());
+        let address = source.as_ptr().expose_provenance();
+        // SAFETY: the slice is lent for this call, and the target is as long and ours alone.
+        let direct = unsafe { Direct::new(self, address, target.as_span(), true) };
+        if direct.if_pinned()? {
+            return Ok(());
+        }
+        let threads = Threads::for_copy(self, source.len());
+        if direct.if_driver_is_faster(threads)? {
+            return Ok(());
+        }
+        self.produce(target, Grain::Copy(threads), &|range: Range<usize>, chunk: &mut [u8]| {
+            memcpy::fill_slot(source, range, chunk, threads.count);
             Ok(())
         })
     }
@@ -62,30 +71,22 @@ impl Stream {
     /// The two sides are equally long.
     pub(crate) fn download_bytes(&self, source: Span<'_>, target: &mut [u8]) -> Result<()> {
         assert_eq!(source.bytes, target.len());
+        let address = target.as_mut_ptr().expose_provenance();
         // SAFETY: the slice is ours alone, and long enough.
-        unsafe { self.download_to(source, target.as_mut_ptr().expose_provenance(), false) }
-    }
-
-    /// With `fresh`, the target's pages have yet to be faulted in, which leaves them in the cache.
-    ///
-    /// # Safety
-    /// `address` is valid for writing the source's bytes, and nothing else uses them.
-    unsafe fn download_to(&self, source: Span<'_>, address: usize, fresh: bool) -> Result<()> {
-        let grain = if fresh { Grain::Coarse { address } } else { Grain::Fine };
-        let threads = self.shared().thread_pool.max_threads();
-        let consume = |range: Range<usize>, piece: &[u8]| {
-            let target = ptr::with_exposed_provenance_mut::<u8>(address + range.start);
-            // SAFETY: the caller's promise, and each piece has its own part of the target.
-            unsafe {
-                if fresh {
-                    ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len());
-                } else {
-                    memcpy::empty_slot(piece, target, source.bytes, threads);
-                }
-            }
+        let direct = unsafe { Direct::new(self, address, source, false) };
+        if direct.if_pinned()? {
+            return Ok(());
+        }
+        let threads = Threads::for_copy(self, source.bytes);
+        if direct.if_driver_is_faster(threads)? {
+            return Ok(());
+        }
+        self.consume(source, Grain::Copy(threads), &|range: Range<usize>, piece: &[u8]| {
+            let target = ptr::with_exposed_provenance_mut(address + range.start);
+            // SAFETY: as above, and each piece has its own part of the slice.
+            unsafe { memcpy::empty_slot(piece, target, source.bytes, threads.count) };
             Ok(())
-        };
-        self.consume(source, grain, &consume)
+        })
     }
 }
 
@@ -100,12 +101,21 @@ pub(crate) fn to_vec<T: Pod>(source: &impl Source<T>) -> Result<Vec<T>> {
         )
     })?;
     // A new `Vec` is bound by its page faults, and huge pages have 512 times fewer.
-    os::prefer_huge_pages(vec.as_ptr().addr(), span.bytes);
-    // SAFETY: the capacity holds the span's bytes, and a download that succeeds writes them all.
-    unsafe {
-        span.home().download_to(span, vec.as_mut_ptr().expose_provenance(), true)?;
-        vec.set_len(source.len());
-    }
+    let address = vec.as_mut_ptr().expose_provenance();
+    os::prefer_huge_pages(address, span.bytes);
+    // Faulting a page in leaves it in the cache, so a plain copy is the fastest.
+    span.home().consume(
+        span,
+        Grain::Coarse { address },
+        &|range: Range<usize>, piece: &[u8]| {
+            let target = ptr::with_exposed_provenance_mut(address + range.start);
+            // SAFETY: the capacity holds the span's bytes, and each piece has its own part of it.
+            unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len()) };
+            Ok(())
+        },
+    )?;
+    // SAFETY: a download that succeeds writes every byte.
+    unsafe { vec.set_len(source.len()) };
     Ok(vec)
 }
 

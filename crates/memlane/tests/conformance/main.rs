@@ -43,6 +43,7 @@ mod fork;
 mod futures;
 mod graphs;
 mod growable;
+mod helpers;
 mod interop;
 mod kernels;
 mod life;
@@ -63,6 +64,7 @@ mod registration;
 #[cfg(target_os = "linux")]
 mod saving;
 mod slabs;
+mod slots;
 mod staging;
 mod timing;
 

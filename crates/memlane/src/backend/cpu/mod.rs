@@ -99,6 +99,7 @@ impl Backend for Cpu {
             copy_tables: true,
             packs: true,
             reads_registered_early: false,
+            blocking_copies: false,
             lazy_queues: false,
             bounded_queues: false,
             fails_alone: true,

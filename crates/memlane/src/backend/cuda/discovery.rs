@@ -72,6 +72,7 @@ pub(super) fn survey(driver: Driver, device: Device) -> Result<(Capabilities, Li
         queued_host_ops: true,
         copy_tables: true,
         packs: true,
+        blocking_copies: true,
         reads_registered_early: false,
         lazy_queues: false,
         bounded_queues: true,

@@ -5,6 +5,7 @@
 
 mod array;
 mod binary;
+mod blocking;
 mod built_in;
 mod capture;
 mod discovery;
@@ -28,8 +29,8 @@ use memlane_core::driver::{
 use memlane_core::{ContextFlags, Result};
 
 use super::{
-    ArrayLayout, Backend, Capabilities, Code, EventId, Function, ModuleId, Op, Place, QueueId,
-    Space, Waiting,
+    ArrayLayout, Backend, BlockingCopy, Capabilities, Code, EventId, Function, ModuleId, Op, Place,
+    QueueId, Space, Waiting,
 };
 use built_in::BuiltIns;
 use capture::Relaxed;
@@ -217,6 +218,12 @@ impl Backend for Cuda {
         let _current = self.enter()?;
         // SAFETY: the stream is live.
         unsafe { self.driver.stream_synchronize(stream(queue)) }
+    }
+
+    unsafe fn copy_blocking(&self, queue: QueueId, copy: &BlockingCopy) -> Result<bool> {
+        let _current = self.enter()?;
+        // SAFETY: the caller's promise, and the context is current.
+        unsafe { self.copy_and_wait(queue, copy) }
     }
 
     unsafe fn is_captured(&self, queue: QueueId) -> Result<bool> {

@@ -121,6 +121,7 @@ pub(super) fn survey(device: Device, context: Context) -> Result<Capabilities> {
         queued_host_ops: false,
         copy_tables: false,
         packs: false,
+        blocking_copies: false,
         reads_registered_early: true,
         lazy_queues: true,
         bounded_queues: false,

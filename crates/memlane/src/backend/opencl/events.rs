@@ -99,16 +99,13 @@ impl Pause {
     /// # Safety
     /// The event is live, and its queue was flushed.
     pub(super) unsafe fn wait(self, event: Event) -> Result<()> {
-        let backoff = match self {
-            Self::Driver => None,
-            Self::Spin => Some(Backoff::new(Duration::MAX, Duration::ZERO)),
-            Self::Yield => Some(Backoff::new(Duration::ZERO, Duration::MAX)),
-            Self::Sleep => Some(Backoff::new(Duration::ZERO, Duration::ZERO)),
-        };
-        if let Some(backoff) = backoff {
-            // SAFETY: the caller's promise. The wait below reports a failure.
-            while let Ok(false) = unsafe { event.is_complete() } {
-                backoff.snooze();
+        let backoff = Backoff::new(Duration::ZERO);
+        // SAFETY: the caller's promise. The wait below reports a failure.
+        while !matches!(self, Self::Driver) && matches!(unsafe { event.is_complete() }, Ok(false)) {
+            match self {
+                Self::Yield => std::thread::yield_now(),
+                Self::Sleep => backoff.snooze(),
+                Self::Spin | Self::Driver => std::hint::spin_loop(),
             }
         }
         // SAFETY: the caller's promise.

@@ -3,19 +3,19 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::time::Duration;
 
 use memlane_core::{Error, Result};
 
 use super::StagedTransfer;
-use crate::sync::Backoff;
 
-/// A helper leaves after finding no chunk for this long, which is several batches on a fast link.
-const IDLE_TIMEOUT: Duration = Duration::from_micros(1000);
-/// An idle thread spins for this long before it lets other threads have its core.
-const SPIN_TIME: Duration = Duration::from_micros(4);
-/// With this many helpers, the caller takes no chunks, and so hands slots on without delay.
-const ENOUGH_HELPERS: usize = 8;
+/// What [`ChunkQueue::take_chunk`] did.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Took {
+    Nothing,
+    Chunk,
+    /// It finished the last unfinished chunk of a batch.
+    LastOfBatch,
+}
 
 pub(super) struct ChunkQueue<'a> {
     transfer: &'a dyn StagedTransfer,
@@ -24,9 +24,6 @@ pub(super) struct ChunkQueue<'a> {
     /// The chunks before this one may be claimed.
     open: AtomicUsize,
     next: AtomicUsize,
-    /// The helpers that have left and not been asked back.
-    absent: AtomicUsize,
-    present: AtomicUsize,
     stopped: AtomicBool,
     error: OnceLock<Error>,
 }
@@ -40,8 +37,6 @@ impl<'a> ChunkQueue<'a> {
             batches: transfer.starts().windows(2).map(batch).collect(),
             open: AtomicUsize::new(0),
             next: AtomicUsize::new(0),
-            absent: AtomicUsize::new(0),
-            present: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
             error: OnceLock::new(),
         }
@@ -59,11 +54,20 @@ impl<'a> ChunkQueue<'a> {
         self.batches[batch].1.load(Acquire) == 0
     }
 
-    /// Does the next open chunk. Returns `false` if there is none.
-    pub(super) fn take_chunk(&self) -> Result<bool> {
+    /// The open chunks that no thread has claimed.
+    pub(super) fn unclaimed(&self) -> usize {
+        self.open.load(Relaxed).saturating_sub(self.next.load(Relaxed))
+    }
+
+    pub(super) fn is_all_claimed(&self) -> bool {
+        self.next.load(Relaxed) == self.transfer.starts()[self.batches.len()]
+    }
+
+    /// Does the next open chunk, if there is one.
+    pub(super) fn take_chunk(&self) -> Result<Took> {
         let claim = |next: usize| (next < self.open.load(Acquire)).then_some(next + 1);
         let Ok(chunk) = self.next.fetch_update(Relaxed, Relaxed, claim) else {
-            return Ok(false);
+            return Ok(Took::Nothing);
         };
         let batch = self.transfer.starts().partition_point(|&start| start <= chunk) - 1;
         let ((slot, left), range) = (&self.batches[batch], self.transfer.in_slot(batch, chunk));
@@ -72,45 +76,11 @@ impl<'a> ChunkQueue<'a> {
             std::slice::from_raw_parts_mut(slot.load(Relaxed).add(range.start), range.len())
         };
         self.transfer.on_host(chunk, bytes)?;
-        left.fetch_sub(1, Release);
-        Ok(true)
+        Ok(if left.fetch_sub(1, Release) == 1 { Took::LastOfBatch } else { Took::Chunk })
     }
 
-    /// A helper's part.
-    pub(super) fn help(&self) {
-        let chunks = self.transfer.starts()[self.batches.len()];
-        self.present.fetch_add(1, Relaxed);
-        self.attempt(|| {
-            let mut idle = idle_wait();
-            while !self.is_stopped() && self.next.load(Relaxed) < chunks {
-                if self.take_chunk()? {
-                    idle = idle_wait();
-                } else if idle.elapsed() < IDLE_TIMEOUT {
-                    idle.snooze();
-                } else {
-                    self.absent.fetch_add(1, Relaxed);
-                    break;
-                }
-            }
-            Ok(())
-        });
-        self.present.fetch_sub(1, Relaxed);
-    }
-
-    /// Whether the caller does more good by moving slots on promptly than by taking chunks.
-    pub(super) fn has_enough_helpers(&self) -> bool {
-        self.present.load(Relaxed) >= ENOUGH_HELPERS
-    }
-
-    /// Asks back the helpers that left, if there is now work for them.
-    pub(super) fn recall(&self, request_helpers: &dyn Fn(usize)) {
-        if self.absent.load(Relaxed) > 0 && self.next.load(Relaxed) + 1 < self.open.load(Relaxed) {
-            request_helpers(self.absent.swap(0, Relaxed));
-        }
-    }
-
-    /// Stops every thread if `work` fails or panics.
-    pub(super) fn attempt(&self, work: impl FnOnce() -> Result<()>) {
+    /// Stops every thread if `work` fails or panics, and keeps the first error.
+    pub(super) fn stop_unless_ok<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
         struct Stop<'a, 'b>(&'a ChunkQueue<'b>);
         impl Drop for Stop<'_, '_> {
             fn drop(&mut self) {
@@ -118,10 +88,9 @@ impl<'a> ChunkQueue<'a> {
             }
         }
         let stop = Stop(self);
-        match work() {
-            Ok(()) => std::mem::forget(stop),
-            Err(error) => _ = self.error.set(error),
-        }
+        let made = work().inspect_err(|error| _ = self.error.set(error.clone()))?;
+        std::mem::forget(stop);
+        Ok(made)
     }
 
     pub(super) fn stop(&self) {
@@ -136,9 +105,4 @@ impl<'a> ChunkQueue<'a> {
     pub(super) fn outcome(&self) -> Result<()> {
         self.error.get().cloned().map_or(Ok(()), Err)
     }
-}
-
-/// The wait of a thread that has just run out of chunks.
-pub(super) fn idle_wait() -> Backoff {
-    Backoff::new(SPIN_TIME, Duration::MAX)
 }

@@ -1,13 +1,13 @@
 //! Runs a transfer through pinned slots, with the host and PCIe busy at the same time.
 //!
-//! Each batch has a slot, which is the host's for one phase and the device's for the other. Only the
-//! caller talks to the driver, whose locks are slow to share, and only it blocks on the device.
-//! ThreadPool take chunks of the batches that are the host's. One that finds none for a while leaves,
-//! free to help another stream, and is asked back once this one moves.
+//! Each batch has a slot, which is the host's for one phase and the device's for the other. The caller and
+//! its helpers take chunks of the batches that are the host's. Only the caller blocks on the device: a helper
+//! that finds no chunk for a while leaves, free to help another stream, and is asked back once this one moves.
 
 mod chunk_queue;
+mod scheduler;
+mod team;
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use memlane_core::Result;
@@ -15,9 +15,9 @@ use memlane_core::Result;
 use super::plan::Plan;
 use crate::backend::Place;
 use crate::context::Stream;
-use crate::order::Stamp;
-use crate::pool::Slot;
 use chunk_queue::ChunkQueue;
+use scheduler::Scheduler;
+use team::Team;
 
 /// Work that is cut into batches, each one turn of a slot, and those into chunks.
 ///
@@ -33,7 +33,7 @@ pub(crate) unsafe trait StagedTransfer: Sync {
     fn in_slot(&self, batch: usize, chunk: usize) -> Range<usize>;
     /// Fills or drains a chunk, on any thread.
     fn on_host(&self, chunk: usize, bytes: &mut [u8]) -> Result<()>;
-    /// Submits a batch's ops on the slot at `slot`, on the caller's thread.
+    /// Submits a batch's ops on the slot at `slot`, on any thread but on one at a time.
     fn on_device(&self, batch: usize, slot: Place) -> Result<()>;
 }
 
@@ -45,7 +45,13 @@ pub(crate) fn run(
     tick: &mut dyn FnMut(),
 ) -> Result<()> {
     let (shared, timeline) = (stream.shared(), stream.timeline());
-    let mut first = shared.slots.take(&timeline, transfer.slot_bytes())?;
+    let mut first = match plan.take_first_slot()? {
+        Some(slot) if slot.len() >= transfer.slot_bytes() => slot,
+        too_small => {
+            drop(too_small);
+            shared.slots.take(&timeline, transfer.slot_bytes())?
+        }
+    };
     if transfer.starts() == [0, 1] {
         if transfer.is_upload() {
             transfer.on_host(0, &mut first.bytes()?[transfer.in_slot(0, 0)])?;
@@ -58,152 +64,15 @@ pub(crate) fn run(
         };
     }
     let chunk_queue = ChunkQueue::new(transfer);
-    // It holds the slots, and outlives every helper's part in the transfer.
-    let mut scheduler = Scheduler {
-        stream,
-        transfer,
-        chunk_queue: &chunk_queue,
-        started: 0,
-        more_slots: plan.slots - 1,
-        free: Vec::new(),
-        with_host: Vec::new(),
-        with_device: VecDeque::new(),
-    };
-    scheduler.receive(first);
-    shared.thread_pool.run(plan.threads, &|| chunk_queue.help(), &mut |request_helpers| {
-        chunk_queue.attempt(|| scheduler.lead(request_helpers, tick));
-        chunk_queue.stop();
-    });
+    let scheduler = Scheduler::new(stream, transfer, &chunk_queue, plan, first);
+    let team = Team::new(stream, plan, &chunk_queue, scheduler);
+    shared.thread_pool.run(
+        plan.threads.count,
+        &|helper| _ = chunk_queue.stop_unless_ok(|| team.help(helper)),
+        &mut |caller| {
+            let _ = chunk_queue.stop_unless_ok(|| team.lead(caller, tick));
+            chunk_queue.stop();
+        },
+    );
     chunk_queue.outcome()
-}
-
-struct Scheduler<'a> {
-    stream: &'a Stream,
-    transfer: &'a dyn StagedTransfer,
-    chunk_queue: &'a ChunkQueue<'a>,
-    /// The batches that have been given a slot.
-    started: usize,
-    /// How many more slots may be taken.
-    more_slots: usize,
-    free: Vec<Slot<'a>>,
-    with_host: Vec<(Slot<'a>, usize)>,
-    /// Oldest first, each with the batch that the host gets next, if any.
-    with_device: VecDeque<(Slot<'a>, Option<usize>)>,
-}
-
-impl<'a> Scheduler<'a> {
-    fn lead(&mut self, request_helpers: &dyn Fn(usize), tick: &mut dyn FnMut()) -> Result<()> {
-        let batches = self.transfer.starts().len() - 1;
-        let mut idle = chunk_queue::idle_wait();
-        while !self.chunk_queue.is_stopped() {
-            if self.collect_from_host()? {
-                tick();
-            }
-            if self.started < batches && self.start_batch()? {
-                continue;
-            }
-            let needs_device = self.started < batches || !self.transfer.is_upload();
-            // With nothing left for the host, there is no better way to pass the time than to block.
-            if needs_device && self.collect_from_device(self.with_host.is_empty())? {
-                continue;
-            }
-            if self.with_host.is_empty() {
-                break;
-            }
-            self.chunk_queue.recall(request_helpers);
-            if !self.chunk_queue.has_enough_helpers() && self.chunk_queue.take_chunk()? {
-                idle = chunk_queue::idle_wait();
-            } else {
-                idle.snooze();
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes on a slot, which an earlier transfer's work may still use.
-    fn receive(&mut self, slot: Slot<'a>) {
-        if slot.last_use().is_some() {
-            self.with_device.push_front((slot, None));
-        } else {
-            self.free.push(slot);
-        }
-    }
-
-    /// Gives the next batch a slot. Returns `false` if there is none to be had now.
-    fn start_batch(&mut self) -> Result<bool> {
-        if self.free.is_empty() && self.more_slots > 0 {
-            self.more_slots -= 1;
-            match self
-                .stream
-                .shared()
-                .slots
-                .try_take(&self.stream.timeline(), self.transfer.slot_bytes())?
-            {
-                Some(slot) => self.receive(slot),
-                None => self.more_slots = 0,
-            }
-        }
-        let Some(slot) = self.free.pop() else {
-            return Ok(false);
-        };
-        let batch = self.started;
-        self.started += 1;
-        if self.transfer.is_upload() {
-            self.give_to_host(slot, batch)
-        } else {
-            self.give_to_device(slot, batch)
-        }?;
-        Ok(true)
-    }
-
-    fn give_to_host(&mut self, mut slot: Slot<'a>, batch: usize) -> Result<()> {
-        let bytes = slot.bytes()?.as_mut_ptr();
-        self.with_host.push((slot, batch));
-        // SAFETY: batches come here in order. The slot has the transfer's size, the device is done with
-        // it, and it stays in the list until its chunks are done or every helper has left.
-        unsafe { self.chunk_queue.open(batch, bytes) };
-        Ok(())
-    }
-
-    fn give_to_device(&mut self, mut slot: Slot<'a>, batch: usize) -> Result<()> {
-        let several = self.transfer.starts().len() > 2;
-        slot.submit(&self.stream.timeline(), several, &mut |place| {
-            self.transfer.on_device(batch, place)
-        })?;
-        self.with_device.push_back((slot, (!self.transfer.is_upload()).then_some(batch)));
-        Ok(())
-    }
-
-    /// Moves on the batches that the host is done with, in any order, so that one slow thread holds
-    /// up only one slot. Returns whether there were any.
-    fn collect_from_host(&mut self) -> Result<bool> {
-        let before = self.with_host.len();
-        while let Some(at) =
-            self.with_host.iter().position(|&(_, batch)| self.chunk_queue.is_done(batch))
-        {
-            let (slot, batch) = self.with_host.remove(at);
-            if self.transfer.is_upload() {
-                self.give_to_device(slot, batch)?;
-            } else {
-                self.free.push(slot);
-            }
-        }
-        Ok(self.with_host.len() < before)
-    }
-
-    /// Moves on the device's oldest slot, if it is done or this may `block` until it is.
-    fn collect_from_device(&mut self, block: bool) -> Result<bool> {
-        let is_ready = |slot: &Slot<'_>| {
-            if block { Ok(true) } else { slot.last_use().map_or(Ok(true), Stamp::poll) }
-        };
-        if !self.with_device.front().map_or(Ok(false), |(slot, _)| is_ready(slot))? {
-            return Ok(false);
-        }
-        match self.with_device.pop_front() {
-            Some((slot, Some(batch))) => self.give_to_host(slot, batch)?,
-            Some((mut slot, None)) => slot.wait().map(|()| self.free.push(slot))?,
-            None => {}
-        }
-        Ok(true)
-    }
 }

@@ -9,8 +9,7 @@ use super::runs::Run;
 use crate::backend::{Op, TableEntry};
 use crate::context::Stream;
 use crate::memory::Operand;
-use crate::pool::Slot;
-use crate::staging::MIN_SLOT;
+use crate::pool::{MIN_SLOT, Slot};
 
 /// The entries of a long job's first table, which gets the device going while the rest are written.
 const FIRST_ENTRIES: usize = 768;

@@ -62,8 +62,8 @@ pub(super) fn draw(report: &Report) -> Vec<String> {
         format!(r#"<rect class="page" x=".5" y=".5" width="{}" height="{}" rx="8"/>"#, WIDTH - 1.0, HEIGHT - 1.0),
         format!(r#"<text class="strong" x="24" y="34" font-size="17">{title}</text>"#),
         format!(
-            r#"<text class="quiet" x="24" y="55">Median GB/s by size of copy, on {} with {} host cores. Higher is better.</text>"#,
-            report.device, report.cores
+            r#"<text class="quiet" x="24" y="55">Median GB/s by size of copy, on {} with {}. Higher is better.</text>"#,
+            report.device, report.host()
         ),
     ]);
     for (Series { class, legend, .. }, x) in SERIES.iter().zip([24, 254, 474]) {

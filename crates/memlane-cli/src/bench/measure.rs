@@ -12,6 +12,19 @@ use super::report::{Rate, Rates};
 use crate::{sample, size};
 
 const FEWEST_ROUNDS: usize = 5;
+/// Long enough for memlane's helpers to fall asleep, and for caches to cool.
+pub(super) const PAUSE: Duration = Duration::from_millis(3);
+/// Lone copies get this many times as long, since most of it goes on pauses and their tail needs many.
+const LONE_TIME_FACTOR: u32 = 3;
+
+/// How copies follow each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// Back to back.
+    Runs,
+    /// Each after a pause.
+    Lone,
+}
 
 /// Pays the costs of a first call. The host's bytes survive it only by a real round trip.
 pub(super) fn warm_up(lane: &mut dyn Lane) -> Result<()> {
@@ -35,15 +48,22 @@ pub(super) fn rates(
     lanes: &mut [Box<dyn Lane>; 3],
     direction: Direction,
     bytes: usize,
+    pace: Pace,
     time: Duration,
 ) -> Result<Rates> {
     let places = lanes[0].host().len() / bytes;
-    // A turn of several small copies keeps the clock's cost, and the last lane's, out of the figure.
-    let copies = ((16 << 20) / bytes).clamp(1, 32);
+    let (copies, time) = match pace {
+        // A turn of several small copies keeps the clock's cost, and the last lane's, out of the figure.
+        Pace::Runs => (((16 << 20) / bytes).clamp(1, 32), time),
+        Pace::Lone => (1, time * LONE_TIME_FACTOR),
+    };
     let mut samples = [const { Vec::new() }; 3];
     let (begun, mut round) = (Instant::now(), 0);
     while round < FEWEST_ROUNDS || begun.elapsed() < time {
         for (lane, samples) in lanes.iter_mut().zip(&mut samples) {
+            if pace == Pace::Lone {
+                std::thread::sleep(PAUSE);
+            }
             let clock = Instant::now();
             for copy in round * copies..(round + 1) * copies {
                 let start = copy % places * bytes;
@@ -60,7 +80,8 @@ pub(super) fn rates(
 fn summary(mut samples: Vec<f64>) -> Rate {
     samples.sort_by(f64::total_cmp);
     let quartile = |which: usize| samples[(samples.len() - 1) * which / 4];
-    Rate { median: quartile(2), low: quartile(1), high: quartile(3) }
+    let p95 = samples[(samples.len() - 1) / 20];
+    Rate { median: quartile(2), low: quartile(1), high: quartile(3), p95 }
 }
 
 #[cfg(test)]
@@ -88,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_rate_is_the_median_between_its_quartiles() {
-        let Rate { median, low, high } = summary(vec![90.0, 2.0, 4.0, 0.1, 3.0]);
-        assert_eq!([low, median, high], [2.0, 3.0, 4.0]);
+        let Rate { median, low, high, p95 } = summary(vec![90.0, 2.0, 4.0, 0.1, 3.0]);
+        assert_eq!([p95, low, median, high], [0.1, 2.0, 3.0, 4.0]);
     }
 }

@@ -4,20 +4,26 @@
 mod chart;
 mod driver;
 mod lanes;
+mod load;
 mod measure;
 mod report;
 
-use std::fs;
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Result, anyhow, ensure};
 
 use self::lanes::{Direction, Lane, Pinned, Staged};
+use self::load::Load;
+use self::measure::Pace;
 use self::report::{Report, Row};
 use crate::{DeviceChoice, size, terminal};
 
 const SMALLEST: usize = 4 << 10;
+/// More busy threads for each core than this would leave the run too little of one to end.
+const MAX_BUSY_PER_CORE: usize = 8;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -35,6 +41,9 @@ pub(crate) struct Options {
     /// The time to spend on each size in each direction
     #[arg(long, value_name = "MS", default_value_t = 200)]
     millis: u32,
+    /// Keep this many other threads busy, and make each copy alone, after a pause, as a server would
+    #[arg(long, value_name = "N")]
+    busy: Option<usize>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -51,6 +60,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         size::show(device.total_memory())
     );
 
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let max_busy = cores * MAX_BUSY_PER_CORE;
+    ensure!(
+        options.busy.is_none_or(|busy| busy <= max_busy),
+        "--busy must be at most {max_busy}; {cores} keeps every core here busy"
+    );
+
     let sizes = sizes(largest);
     let bar = terminal::step_bar("measuring", sizes.len());
     bar.tick();
@@ -62,17 +78,20 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     ];
     lanes.iter_mut().try_for_each(|lane| measure::warm_up(lane.as_mut()))?;
     let time = Duration::from_millis(options.millis.into());
+    let pace = if options.busy.is_some() { Pace::Lone } else { Pace::Runs };
+    let load = Load::start(options.busy.unwrap_or(0))?;
     let mut rows = Vec::new();
     for bytes in sizes {
-        let mut rates = |direction| measure::rates(&mut lanes, direction, bytes, time);
+        let mut rates = |direction| measure::rates(&mut lanes, direction, bytes, pace, time);
         let (upload, download) = (rates(Direction::Upload)?, rates(Direction::Download)?);
         rows.push(Row { bytes, upload, download });
         bar.inc(1);
     }
+    drop(load);
     lanes.iter_mut().try_for_each(|lane| measure::check(lane.as_mut()))?;
     drop(bar);
 
-    let report = Report::new(&device, rows);
+    let report = Report::new(&device, cores, options.busy, rows);
     match options.json {
         _ if only_chart => return terminal::print(&chart::draw(&report)),
         true => terminal::print_json(&report)?,

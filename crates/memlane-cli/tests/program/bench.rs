@@ -8,6 +8,7 @@ pub(crate) const PLAIN: Plain = named![
     the_table_has_a_row_for_each_size,
     the_chart_can_be_printed_even_for_one_size,
     a_size_that_cannot_be_measured_is_refused,
+    a_busy_run_says_so_and_gives_the_tail,
 ];
 
 fn one_run_gives_every_figure_and_a_chart_of_them(device: &str) {
@@ -51,4 +52,17 @@ fn the_chart_can_be_printed_even_for_one_size() {
 fn a_size_that_cannot_be_measured_is_refused() {
     Folder::new().memlane("bench --max-size 0").fails_with(&["--max-size", "4 KiB"]);
     Folder::new().memlane("bench --max-size 1PiB").fails_with(&["--max-size", "at most"]);
+}
+
+fn a_busy_run_says_so_and_gives_the_tail() {
+    let arguments = "bench --max-size 16KiB --millis 0 --busy 2";
+    let text = Folder::new().memlane(arguments).text();
+    assert!(text.contains("and 2 busy threads") && text.contains("95th percentile"), "{text}");
+    assert_eq!(text.lines().filter(|line| line.contains("KiB")).count(), 4, "{text}");
+
+    let report = Folder::new().memlane(arguments).json();
+    let rate = &report["rows"][1]["download"]["memlane"];
+    let spread = ["p95", "low", "median"].map(|name| rate[name].as_f64().unwrap());
+    assert!(report["busy"] == 2 && spread[0] > 0.0 && spread.is_sorted(), "{report}");
+    Folder::new().memlane("bench --busy 1000000").fails_with(&["--busy", "at most"]);
 }

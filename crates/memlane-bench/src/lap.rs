@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -14,6 +14,8 @@ use crate::row::Sample;
 pub(crate) struct Lap {
     /// Whether this lap must check the bytes that it moved.
     pub(crate) checks: bool,
+    /// How long to sleep before the timed part.
+    pub(crate) pause: Option<Duration>,
     pub(crate) sample: Option<Sample>,
     pub(crate) seconds: f64,
 }
@@ -21,6 +23,7 @@ pub(crate) struct Lap {
 impl Lap {
     /// Times `work`, which does `amount` bytes or calls, and returns once the device has finished.
     pub(crate) fn time<R>(&mut self, amount: usize, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.pause.into_iter().for_each(std::thread::sleep);
         let (cpu, start) = (host::cpu_time(), Instant::now());
         let made = work()?;
         let (wall, cpu) = (start.elapsed(), host::cpu_time() - cpu);

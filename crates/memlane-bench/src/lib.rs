@@ -10,6 +10,7 @@ mod groups;
 mod host;
 mod kernels;
 mod lap;
+mod load;
 mod message;
 mod options;
 mod peers;
@@ -33,9 +34,10 @@ pub fn run() -> ExitCode {
     }
     let matches = Options::command().after_help(groups::help()).get_matches();
     let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let outcome = match options.worker_from {
-        Some(first) => worker::run(&options, first),
-        None => supervisor::run(&options),
+    let outcome = match (options.spin, options.worker_from) {
+        (Some(threads), _) => load::spin(threads).map(|()| true),
+        (None, Some(first)) => worker::run(&options, first),
+        (None, None) => supervisor::run(&options),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

@@ -52,6 +52,9 @@ pub(crate) struct Options {
     /// Give up on a group after this long without a result
     #[arg(long, default_value = "120", value_name = "SECONDS")]
     pub(crate) timeout: NonZeroU64,
+    /// Be the process that keeps this many cores busy.
+    #[arg(long, hide = true)]
+    pub(crate) spin: Option<usize>,
     /// Be the process that measures, starting at this job.
     #[arg(long, hide = true)]
     pub(crate) worker_from: Option<usize>,

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use crate::lap::Lap;
@@ -33,12 +35,12 @@ impl Contender<'_> {
             || (self.spent > SLOW && self.samples.len() >= 3)
     }
 
-    fn run(&mut self, is_last: bool, cuda: Option<&Cuda>) -> Result<()> {
+    fn run(&mut self, is_last: bool, pause: Option<Duration>, cuda: Option<&Cuda>) -> Result<()> {
         let is_ours = self.label == OURS;
         // A program that uses only memlane has no current context, which costs it a little.
         cuda.map_or(Ok(()), |cuda| cuda.make_current(!is_ours))?;
         let checks = self.samples.len() == 1 || (is_ours && is_last);
-        let mut lap = Lap { checks, sample: None, seconds: 0.0 };
+        let mut lap = Lap { checks, pause, sample: None, seconds: 0.0 };
         let outcome = (self.turn)(&mut lap);
         self.spent += lap.seconds;
         cuda.map_or(Ok(()), |cuda| cuda.make_current(true))?;
@@ -52,18 +54,28 @@ pub(crate) struct Race<'a> {
     name: String,
     unit: Unit,
     laps: usize,
+    pause: Option<Duration>,
     cuda: Option<&'a Cuda>,
     contenders: Vec<Contender<'a>>,
 }
 
 impl<'a> Race<'a> {
     pub(crate) fn new(name: String, unit: Unit, laps: usize, cuda: Option<&'a Cuda>) -> Self {
-        Self { name, unit, laps, cuda, contenders: Vec::new() }
+        Self { name, unit, laps, pause: None, cuda, contenders: Vec::new() }
     }
 
     /// Caps the laps of a row that takes long to prepare or to run.
     pub(crate) fn at_most(self, laps: usize) -> Self {
         Self { laps: self.laps.min(laps), ..self }
+    }
+
+    /// Makes each lap one call, which comes after a pause, and multiplies the laps by `factor`.
+    pub(crate) fn lone(self, pause: Duration, factor: f64) -> Self {
+        Self { pause: Some(pause), laps: (self.laps as f64 * factor).ceil() as usize, ..self }
+    }
+
+    pub(crate) fn is_lone(&self) -> bool {
+        self.pause.is_some()
     }
 
     pub(crate) fn unit(&self) -> Unit {
@@ -90,7 +102,8 @@ impl<'a> Race<'a> {
                 let place = if lap % 2 == 0 { place } else { count - 1 - place };
                 let contender = &mut self.contenders[(place + lap / 2) % count];
                 if !contender.has_finished() {
-                    contender.failure = contender.run(lap == self.laps, self.cuda).err();
+                    contender.failure =
+                        contender.run(lap == self.laps, self.pause, self.cuda).err();
                 }
             }
         }

@@ -36,6 +36,10 @@ pub(crate) struct Figure {
     pub(crate) first: f64,
     pub(crate) median: f64,
     pub(crate) quartiles: [f64; 2],
+    /// The 95th percentile.
+    pub(crate) tail: f64,
+    /// The mean CPU time, of all threads.
+    pub(crate) cpu: f64,
     /// CPU time over elapsed time: how many cores were busy.
     pub(crate) cores: f64,
     pub(crate) laps: usize,
@@ -58,6 +62,8 @@ impl Figure {
             first: samples[0].wall,
             median: quantile(0.5),
             quartiles: [quantile(0.25), quantile(0.75)],
+            tail: quantile(0.95),
+            cpu: cpu / later.len() as f64,
             cores: cpu / times.iter().sum::<f64>().max(f64::MIN_POSITIVE),
             laps: later.len(),
         }
@@ -75,6 +81,10 @@ pub(crate) enum Target {
     Within(f64, &'static str),
     /// At most this many microseconds more than the other.
     WithinMicros(f64, &'static str),
+    /// At least this many times the other's rate, each at its 95th percentile of time.
+    Tail(f64, &'static str),
+    /// At most this many times the other's CPU time.
+    Cpu(f64, &'static str),
 }
 
 /// Each outranks those before it.
@@ -123,7 +133,7 @@ impl Row {
     pub(crate) fn first_laps(&self, name: &str) -> Self {
         let first = |figure: &Figure| {
             let (median, quartiles) = (figure.first, [figure.first; 2]);
-            Figure { median, quartiles, laps: 1, ..figure.clone() }
+            Figure { median, quartiles, tail: median, laps: 1, ..figure.clone() }
         };
         self.figures.iter().map(first).fold(Self::new(name), Self::figure)
     }
@@ -158,8 +168,12 @@ impl Row {
         let (Percent(goal, name)
         | Times(goal, name)
         | Within(goal, name)
-        | WithinMicros(goal, name)) = target;
-        let (ours, other) = (self.ours()?.median, self.best(name)?.median);
+        | WithinMicros(goal, name)
+        | Tail(goal, name)
+        | Cpu(goal, name)) = target;
+        let (ours, other) = (self.ours()?, self.best(name)?);
+        let (tail, cpu) = (other.tail / ours.tail, ours.cpu / other.cpu.max(f64::MIN_POSITIVE));
+        let (ours, other) = (ours.median, other.median);
         let (speed, extra) = (other / ours, ours - other);
         let (percent, more, micros) = (100.0 * speed, 100.0 * extra / other, 1e6 * extra);
         Some(match target {
@@ -167,6 +181,8 @@ impl Row {
             Times(..) => (speed >= goal, format!("{speed:.2}x {name} [{goal}]")),
             Within(..) => (more <= goal, format!("{more:+.1}% on {name} [{goal}]")),
             WithinMicros(..) => (micros <= goal, format!("{micros:+.1}us [{goal}]")),
+            Tail(..) => (tail >= goal, format!("p95 {tail:.2}x [{goal}]")),
+            Cpu(..) => (cpu <= goal, format!("CPU time {cpu:.2}x [{goal}]")),
         })
     }
 

@@ -5,8 +5,10 @@
 use crate::row::{Figure, OURS, Row, Unit, Verdict};
 
 pub(crate) fn heading() -> String {
-    let columns =
-        format!("{:<6} {:<27} {:>8} {:>4} {:>7} {:>5}", "", "row", OURS, "+-%", "first", "cores");
+    let columns = format!(
+        "{:<6} {:<27} {:>8} {:>4} {:>7} {:>7} {:>5}",
+        "", "row", OURS, "+-%", "p95", "first", "cores"
+    );
     format!("{columns} | peers and limits | result [target]. Bare figures are GB/s.")
 }
 
@@ -22,7 +24,8 @@ pub(crate) fn line(row: &Row) -> String {
     if let Some(ours) = row.ours() {
         let spread = 50.0 * (ours.quartiles[1] - ours.quartiles[0]) / ours.median;
         let (median, first) = (value(ours, ours.median), value(ours, ours.first));
-        parts[0] += &format!(" {median:>8} {spread:>4.0} {first:>7} {:>5.1}", ours.cores);
+        let tail = value(ours, ours.tail);
+        parts[0] += &format!(" {median:>8} {spread:>4.0} {tail:>7} {first:>7} {:>5.1}", ours.cores);
     }
     let others = row.figures.iter().filter(|figure| figure.label != OURS);
     let others: Vec<_> =

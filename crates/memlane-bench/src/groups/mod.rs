@@ -19,7 +19,9 @@ mod pool;
 mod prefetch;
 mod save;
 mod slices;
+mod slots;
 mod strided;
+mod working_host;
 
 use anyhow::{Context, Result};
 
@@ -54,6 +56,12 @@ pub(crate) static ALL: &[Group] = &[
     Group::new("upload", slices::upload, "4 MiB to 1 GiB from a Vec").staged(),
     Group::new("download", slices::download, "4 MiB to 1 GiB into a slice").staged(),
     Group::new("small", slices::small, "4 KiB to 1 MiB, each way").staged(),
+    Group::new("lone", working_host::lone, "16 KiB to 8 MiB, each call after a pause").staged(),
+    Group::new("busy", working_host::busy, "1 MiB to 1 GiB, with all or half the cores busy")
+        .staged(),
+    Group::new("streams", working_host::streams, "four streams at once, quiet and busy").staged(),
+    Group::new("pinned", slots::pinned_slices, "slices of PageLockedMemory").staged(),
+    Group::new("burst", slots::after_burst, "1 GiB after 2000 small uploads").staged(),
     Group::new("to_vec", slices::to_vec, "1 GiB into a new Vec").staged(),
     Group::new("file", file::run, "a cached file of 1 GiB").staged(),
     Group::new("pin", pinning::run, "pinning 1 GiB"),

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cudarc::driver::{CudaSlice, CudaStream};
-use memlane::{Context, DeviceBuffer};
+use memlane::{Context, DeviceBuffer, Stream};
 
 use crate::bench::{Bench, GIB, KIB, MIB};
 use crate::peers::Direction;
 use crate::race::Race;
-use crate::row::Target::{self, Percent, Times, Within, WithinMicros};
+use crate::row::Target::{self, Cpu, Percent, Times, Within, WithinMicros};
 use crate::row::{OURS, Row, Unit};
 use crate::table::size;
 use crate::{data, host};
@@ -21,26 +21,39 @@ const STAGING_BOUND: usize = 128 * MIB;
 pub(super) trait Route {
     fn upload(&mut self, source: &[u8]) -> Result<()>;
     fn download(&mut self, target: &mut [u8]) -> Result<()>;
+
+    /// Waits for the stream, as programs do after a download whether or not they need to.
+    fn synchronize(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
-pub(super) struct Ours(Context, DeviceBuffer<u8>);
+pub(super) struct Ours(Stream, DeviceBuffer<u8>);
 
 impl Ours {
     pub(super) fn new(context: &Context, bytes: usize) -> Result<Self> {
-        let buffer = DeviceBuffer::try_zeros(context, bytes)?;
-        context.stream().synchronize()?;
-        Ok(Self(context.clone(), buffer))
+        Self::on(context.stream().clone(), bytes)
+    }
+
+    pub(super) fn on(stream: Stream, bytes: usize) -> Result<Self> {
+        let buffer = DeviceBuffer::try_zeros(&stream, bytes)?;
+        stream.synchronize()?;
+        Ok(Self(stream, buffer))
     }
 }
 
 impl Route for Ours {
     fn upload(&mut self, source: &[u8]) -> Result<()> {
-        self.0.stream().upload(source, &mut self.1)?;
-        Ok(self.0.stream().synchronize()?)
+        self.0.upload(source, &mut self.1)?;
+        Ok(self.0.synchronize()?)
     }
 
     fn download(&mut self, target: &mut [u8]) -> Result<()> {
-        Ok(self.0.stream().download(&self.1, target)?)
+        Ok(self.0.download(&self.1, target)?)
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        Ok(self.0.synchronize()?)
     }
 }
 
@@ -64,6 +77,10 @@ impl Route for Cudarc {
         // The driver returns from a copy into pageable memory only when it is done.
         Ok(self.0.memcpy_dtoh(&self.1, target)?)
     }
+
+    fn synchronize(&mut self) -> Result<()> {
+        Ok(self.0.synchronize()?)
+    }
 }
 
 /// Small copies are timed many at once.
@@ -79,7 +96,9 @@ pub(super) fn enter<'a>(
     (direction, bytes): (Direction, usize),
     mut route: impl Route + 'a,
 ) -> Result<()> {
-    let (calls, data) = (calls_per_lap(bench, bytes), bench.data());
+    let is_lone = race.is_lone();
+    let calls = if is_lone { 1 } else { calls_per_lap(bench, bytes) };
+    let data = bench.data();
     if direction == Direction::Down {
         route.upload(&data[..bytes])?;
     }
@@ -101,7 +120,8 @@ pub(super) fn enter<'a>(
             data::spoil(&mut scratch[last.clone()]);
         }
         lap.time(amount, || {
-            ranges.into_iter().try_for_each(|at| route.download(&mut scratch[at]))
+            ranges.into_iter().try_for_each(|at| route.download(&mut scratch[at]))?;
+            if is_lone { route.synchronize() } else { Ok(()) }
         })?;
         if lap.checks { data::compare(&scratch[last], &data[..bytes]) } else { Ok(()) }
     });
@@ -130,7 +150,8 @@ fn measure(
             race.enter("pinned", cuda.limit(direction, bytes, calls_per_lap(bench, bytes))?);
         }
     }
-    bench.report(race.run().target(targets));
+    let row = race.run().target(targets);
+    bench.report(if bytes == bench.scaled(GIB) { row.target(&[Cpu(2.0, "cudarc")]) } else { row });
     Ok(context)
 }
 

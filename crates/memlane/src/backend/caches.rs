@@ -24,8 +24,7 @@ type DeviceKey = (usize, usize);
 static CACHES: PerProcess<Vec<(DeviceKey, Weak<dyn Cache>)>> = PerProcess::new(Vec::new());
 
 thread_local! {
-    /// Giving way makes driver calls, which may lack memory in their turn.
-    static GIVING_WAY: Cell<bool> = const { Cell::new(false) };
+    static EXEMPT: Cell<bool> = const { Cell::new(false) };
 }
 
 fn key(gate: &Gate) -> DeviceKey {
@@ -40,13 +39,19 @@ pub(crate) fn register_cache(gate: &Gate, cache: Weak<dyn Cache>) {
 
 /// Has every cache on the gate's device [give way](Cache::give_way), and returns whether any did.
 pub(crate) fn make_caches_give_way(gate: &Gate, wait: bool) -> bool {
-    if GIVING_WAY.replace(true) {
-        return false;
-    }
-    let caches = CACHES.lock().clone();
-    let on_device = caches.iter().filter(|(device, _)| *device == key(gate));
-    let gave = on_device.filter_map(|(_, cache)| cache.upgrade()).filter(|it| it.give_way(wait));
-    let any = gave.count() > 0;
-    GIVING_WAY.set(false);
-    any
+    !EXEMPT.get()
+        // Giving way makes driver calls, which may lack memory in their turn.
+        && without_giving_way(|| {
+            let caches = CACHES.lock().clone();
+            let on_device = caches.iter().filter(|(device, _)| *device == key(gate));
+            on_device.filter_map(|(_, it)| it.upgrade()).filter(|it| it.give_way(wait)).count() > 0
+        })
+}
+
+/// Runs `calls`, which do not unwind, so that a lack of memory in them is an error at once.
+pub(crate) fn without_giving_way<R>(calls: impl FnOnce() -> R) -> R {
+    let before = EXEMPT.replace(true);
+    let outcome = calls();
+    EXEMPT.set(before);
+    outcome
 }

@@ -53,7 +53,7 @@ pub use array::{ArrayKind, Channel};
 pub(crate) use array::{ArrayLayout, TextureDesc};
 use array::{Boxes, Piece};
 pub(crate) use boxes::boxes;
-pub(crate) use caches::{Cache, make_caches_give_way, register_cache};
+pub(crate) use caches::{Cache, make_caches_give_way, register_cache, without_giving_way};
 pub(crate) use capabilities::Capabilities;
 use ext::{BufferFlags, Foreign, Graphs, Hints, Ipc, VirtualMemory};
 pub(crate) use function::{

@@ -47,9 +47,10 @@ struct Hold(Arc<Inner>);
 
 struct Inner {
     timelines: Timelines,
-    arena: Arc<Arena>,
     /// Set, before anyone else has the stream, if it is a group's.
     residency: OnceLock<Arc<Residency>>,
+    /// Chosen at the first allocation, when that of a dropped stream may have become free.
+    arena: OnceLock<Arc<Arena>>,
     shared: Arc<Shared>,
     /// `None` for the context's own stream.
     context: Option<Context>,
@@ -70,15 +71,11 @@ impl Stream {
         timelines: Timelines,
         owner: Option<Owner>,
     ) -> Self {
-        let arena = shared.memory.create_arena(match &timelines {
-            Timelines::One(timeline) => timeline.id,
-            Timelines::PerThread(_) => 0,
-        });
         Self(
             Arc::new(Inner {
                 timelines,
-                arena,
                 residency: OnceLock::new(),
+                arena: OnceLock::new(),
                 shared,
                 context,
                 retired: false.into(),
@@ -148,7 +145,12 @@ impl Stream {
 
     #[inline]
     pub(crate) fn arena(&self) -> &Arena {
-        &self.0.arena
+        self.0.arena.get_or_init(|| {
+            self.0.shared.memory.create_arena(match &self.0.timelines {
+                Timelines::One(timeline) => timeline.id,
+                Timelines::PerThread(_) => 0,
+            })
+        })
     }
 
     /// The timeline that this thread's work goes on.
@@ -229,7 +231,7 @@ impl Inner {
         if self.retired.swap(true, Relaxed) {
             return;
         }
-        self.arena.abandon();
+        self.arena.get().inspect(|arena| arena.abandon());
         if let Timelines::One(timeline) = &self.timelines
             && !self.shared.gate.is_forked()
         {

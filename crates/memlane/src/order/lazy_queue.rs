@@ -14,7 +14,7 @@ use std::thread;
 use memlane_core::Result;
 
 use super::Timeline;
-use crate::backend::{Gate, Queue, QueueId, StreamPriority};
+use crate::backend::{Gate, Queue, QueueId, StreamPriority, without_giving_way};
 
 #[derive(Debug)]
 pub(crate) struct LazyQueue {
@@ -144,8 +144,9 @@ impl Timeline {
     #[cold]
     fn close(&self) {
         let Ok(mut slot) = self.queue.slot.try_write() else { return };
-        let closed =
-            slot.take_if(|queue| !self.queue.kept.load(SeqCst) && self.seal(queue).is_ok());
+        // A cache that gave way would ask about this timeline's work, and so need the lock.
+        let seal = |queue: &Queue| without_giving_way(|| self.seal(queue));
+        let closed = slot.take_if(|queue| !self.queue.kept.load(SeqCst) && seal(queue).is_ok());
         drop(slot);
         drop(closed);
     }

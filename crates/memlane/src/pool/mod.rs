@@ -36,11 +36,11 @@ pub(crate) mod virtual_memory;
 mod waitlist;
 
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
-use memlane_core::Result;
+use memlane_core::{Error, Result};
 
 use crate::backend::{self, Place};
 use crate::order::Pending;
@@ -93,8 +93,8 @@ pub(crate) struct Pool {
     /// Set, under that lock, whenever there is any.
     has_outgoing: AtomicBool,
     reclaimer: Reclaimer,
-    /// How often the driver has lacked memory.
-    refusals: AtomicUsize,
+    /// How often the driver has lacked memory, and what it last said.
+    refusals: Mutex<(u64, Option<Error>)>,
 }
 
 /// A pool's one owner. Others hold the pool only for a moment, so its end is tied to this.
@@ -121,7 +121,7 @@ impl OwnedPool {
             outgoing: Mutex::default(),
             has_outgoing: AtomicBool::new(false),
             reclaimer: Reclaimer::default(),
-            refusals: AtomicUsize::new(0),
+            refusals: Mutex::default(),
         });
         backend::register_cache(&gate, pool.this.clone());
         Self(pool)

@@ -131,13 +131,15 @@ impl Pool {
         attempt: &mut dyn FnMut() -> Result<Option<R>>,
     ) -> Result<R> {
         let (accounting, start) = (&self.accounting, Instant::now());
+        let mut refused = false;
         for _ in (0..).take_while(|&tries| tries < MIN_RETRIES || start.elapsed() < RETRY_TIMEOUT) {
-            let (moves, refusals) = (accounting.transits.moves(), self.refusals.load(Relaxed));
+            let (moves, refusals) = (accounting.transits.moves(), self.refusals.lock().0);
             if let Some(found) = attempt()? {
                 return Ok(found);
             }
             let give_way = |wait| backend::make_caches_give_way(&self.upstream.gate, wait);
-            if self.refusals.load(Relaxed) != refusals && (give_way(false) || give_way(true)) {
+            refused = self.refusals.lock().0 != refusals;
+            if refused && (give_way(false) || give_way(true)) {
                 continue;
             }
             let could_fit =
@@ -146,7 +148,12 @@ impl Pool {
                 break;
             }
         }
-        Err(self.out_of_memory(bytes))
+        // The figures alone would mislead where the cause is another, such as a limit of the system's.
+        let (error, cause) = (self.out_of_memory(bytes), self.refusals.lock().1.clone());
+        Err(match cause.filter(|_| refused) {
+            Some(cause) => Error::new(ErrorKind::OutOfMemory, format!("{error}; {cause}")),
+            None => error,
+        })
     }
 
     /// Lets `allocate` take `bytes` from the driver outside the pool, within the pool's limit.

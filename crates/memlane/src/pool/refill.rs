@@ -217,7 +217,8 @@ impl Pool {
     pub(super) fn unless_refused<R>(&self, outcome: Result<R>) -> Result<Option<R>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                self.refusals.fetch_add(1, Relaxed);
+                let mut refusals = self.refusals.lock();
+                *refusals = (refusals.0 + 1, Some(error));
                 Ok(None)
             }
             other => other.map(Some),

@@ -52,6 +52,17 @@ pub fn force_mirrors(ctx: &impl Hooked, force: bool) {
     ctx.hooks().force_mirrors.store(force, Relaxed);
 }
 
+thread_local!(static POOL_STEPS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+
+/// How many pieces of cached memory this thread's searches of any pool have looked at.
+pub fn pool_steps() -> u64 {
+    POOL_STEPS.get()
+}
+
+pub(crate) fn count_pool_step() {
+    POOL_STEPS.set(POOL_STEPS.get() + 1);
+}
+
 /// Makes every thread that this one tries to start fail to, or ends that.
 pub fn refuse_threads(refuse: bool) {
     crate::sync::threads::REFUSE_THREADS.set(refuse);

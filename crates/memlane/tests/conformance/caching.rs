@@ -266,7 +266,11 @@ fn a_full_card_serves_a_request_from_scattered_pages(ctx: &Context) -> Outcome {
     let made = (0..32).map(|_| in_use(ctx, ctx.stream(), 2 * MIB));
     let kept: Vec<_> = made.collect::<Outcome<Vec<_>>>()?.into_iter().step_by(2).collect();
     let _joined = DeviceBuffer::<u8>::try_zeros(&ctx.create_stream()?, 32 * MIB)?;
-    assert_refused(unwritten(ctx, 1), ErrorKind::OutOfMemory, &["cached 0", "free 0"]);
+    assert_refused(
+        unwritten(ctx, 1),
+        ErrorKind::OutOfMemory,
+        &["cached 0", "free 0", "OUT_OF_MEMORY"],
+    );
     for buffer in kept {
         assert_eq!(buffer.view(2 * MIB - 1..).to_vec()?, [1]);
     }

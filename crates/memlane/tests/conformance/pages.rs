@@ -17,6 +17,7 @@ tests![
     scattered_free_pages_of_any_stream_serve_one_request.on(PAGED),
     cached_pages_pass_to_another_stream_with_no_driver_call.on(PAGED),
     the_small_tensors_of_a_load_keep_only_their_own_pages.on(PAGED),
+    dropped_streams_share_the_pages_of_what_they_leave.on(PAGED),
     a_small_block_never_keeps_a_large_page.on(PAGED),
     a_large_block_keeps_less_than_a_large_page_to_spare.on(PAGED).when(has_gibibytes),
     near_the_limit_an_idle_large_page_is_not_cut.on(PAGED).when(has_gibibytes),
@@ -154,6 +155,18 @@ fn the_small_tensors_of_a_load_keep_only_their_own_pages(ctx: &Context) -> Outco
     assert!(ctx.stats().reserved_bytes <= 2 * PAGE, "{}", ctx.stats());
     for norm in tensors {
         assert_same(&norm.to_vec()?, &data[..NORM], "a norm");
+    }
+    Ok(())
+}
+
+fn dropped_streams_share_the_pages_of_what_they_leave(ctx: &Context) -> Outcome {
+    let mut left = Vec::new();
+    for (index, stream) in streams(ctx, scaled(200))?.into_iter().enumerate() {
+        left.push(DeviceBuffer::from_slice(&stream, &[index as u8; 64])?);
+    }
+    assert_eq!(ctx.stats().reserved_bytes, PAGE);
+    for (index, buffer) in left.iter().enumerate() {
+        assert_eq!(buffer.to_vec()?, [index as u8; 64]);
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ tests![
     a_limit_can_be_filled_to_the_last_block,
     many_streams_share_a_limit_that_has_no_page_for_each,
     a_new_slab_is_no_larger_than_stated,
+    the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
     the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
 ];
@@ -66,6 +67,25 @@ fn a_new_slab_is_no_larger_than_stated(ctx: &Context) -> Outcome {
     let pinned = |bytes| PageLockedMemory::<u8>::try_zeros(ctx, bytes);
     check_slabs(4 * MIB, || ctx.stats().pinned_bytes, pinned)?;
     check_slabs(16 * MIB, || ctx.stats().reserved_bytes, |bytes| unwritten(ctx, bytes))
+}
+
+/// On OpenCL each buffer is a slab. None that is cached suits the second round, which outgrows them.
+fn the_search_for_a_buffer_does_not_grow_with_their_number(ctx: &Context) -> Outcome {
+    let steps = |count: usize| -> Outcome<u64> {
+        let (ctx, before) = (ctx.device().create_context()?, testing::pool_steps());
+        let other = ctx.create_stream()?;
+        for (stream, bytes) in
+            [(ctx.stream(), 32 * KIB), (&other, 16 * KIB), (ctx.stream(), 24 * KIB)]
+        {
+            drop((0..count).map(|_| unwritten(stream, bytes)).collect::<Result<Vec<_>, _>>()?);
+        }
+        ctx.set_cache_limit(MIB);
+        ctx.trim()?;
+        Ok(testing::pool_steps() - before)
+    };
+    let (some, more) = (steps(3000)?, steps(9000)?);
+    assert!(some > 0 && more < 5 * some, "{some} steps, and {more} for three times the buffers");
+    Ok(())
 }
 
 /// A block of 1 MiB takes a page of 2 MiB, but a slab of 16.

@@ -123,6 +123,8 @@ impl Tlsf {
 
     /// One of those. Removing it moves none that has a lower index, and the latest tend to be last.
     pub(in crate::pool) fn cached(&self, index: usize) -> Cached<'_> {
+        #[cfg(feature = "unstable-testing")]
+        crate::testing::count_pool_step();
         let id = self.cached[index];
         let node = &self.nodes[id as usize];
         let (range, is_slab) = (self.cached_range(node), node.slab != NONE);

@@ -113,6 +113,9 @@ impl Arena {
     /// Takes out cached memory, and subtracts it from what `selection` wants.
     pub(super) fn remove_cached(&self, selection: &mut Selection<'_>) -> Vec<(Class, Extent)> {
         let (mut removed, mut busy) = (Vec::new(), Vec::new());
+        if selection.bytes == 0 {
+            return removed;
+        }
         self.lock().remove_cached(selection, &mut removed, &mut busy);
         let except = selection.idle_except.unwrap_or(0);
         let finished = |pending: &mut Pending| usize::from(pending.poll(except));

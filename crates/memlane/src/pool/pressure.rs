@@ -22,6 +22,7 @@ use crate::sync::threads;
 /// long. Threads that allocate and trim in a loop can win dozens of times in a row.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_RETRIES: usize = 64;
+const EVICTION_ROUNDS: [usize; 5] = [2 << 20, 6 << 20, 14 << 20, 30 << 20, usize::MAX];
 
 impl Pool {
     /// Finds a block when the pool cannot simply grow.
@@ -99,17 +100,24 @@ impl Pool {
     /// whether there was any.
     fn evict(&self, bytes: usize, kept: &Range<usize>, wait: bool) -> Result<bool> {
         let slabs_go = wait || !self.upstream.gate.capabilities.frees_wait;
-        let wanted = &|cached: &Cached<'_>| match cached.is_slab {
+        let may_go = |cached: &Cached<'_>| match cached.is_slab {
             true => slabs_go,
             false => cached.range.end <= kept.start || kept.end <= cached.range.start,
         };
-        let idle_except = (!wait).then_some(0);
-        let mut selection = Selection { wanted, idle_except, bytes, ..Selection::ALL };
         let (mut transit, arenas) = (self.accounting.transits.begin(), self.arenas());
-        let extents = arenas.iter().flat_map(|arena| arena.remove_cached(&mut selection));
-        self.free_all(extents.map(|(_, extent)| extent).collect::<Vec<_>>())?;
-        transit.moved = selection.bytes < bytes;
-        Ok(transit.moved)
+        let (mut extents, mut left) = (Vec::new(), bytes);
+        // The shortest stretches go first, since the fewest requests could use them where they lie.
+        for longest in EVICTION_ROUNDS {
+            let wanted = &|cached: &Cached<'_>| cached.range.len() <= longest && may_go(cached);
+            let idle_except = (!wait).then_some(0);
+            let mut selection = Selection { wanted, idle_except, bytes: left, ..Selection::ALL };
+            for arena in &arenas {
+                extents.extend(arena.remove_cached(&mut selection).into_iter().map(|it| it.1));
+            }
+            left = selection.bytes;
+        }
+        transit.moved = !extents.is_empty();
+        self.free_all(extents).map(|()| transit.moved)
     }
 
     /// Cuts a block from any free space at all.

@@ -14,7 +14,7 @@ use super::{Arena, Block, Pool};
 const MAX_PARKED: usize = 256 << 20;
 /// A stream keeps this many cached bytes from the others, so that two do not trade one page.
 const KEPT_FROM_OTHERS: usize = 32 << 20;
-/// How far the reserve may pass the peak, beyond a tenth, before outgrown memory is freed.
+/// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
 const SLACK: usize = 48 << 20;
 /// How many pieces of cached memory a search looks at when growing would do as well.
 pub(super) const SEARCH_DEPTH: usize = 128;
@@ -58,10 +58,10 @@ impl Pool {
         if let Some(block) = self.take(arena, request)?.or_else(|| self.adopt(arena, request)) {
             return Ok(Some(block));
         }
-        self.free_outgrown(arena, request.size);
         match self.grow_by_pages(arena, request, &|_, _| Ok(false))? {
             Growth::Done(block) => Ok(Some(block)),
             Growth::NoPages if !arena.exclusive => {
+                self.free_outgrown(arena, request.size);
                 self.grow_by_slab(arena, request, self.slab_for(arena, request))
             }
             Growth::NoPages | Growth::NoRoom => Ok(None),
@@ -152,8 +152,8 @@ impl Pool {
         })
     }
 
-    /// Frees idle memory in pieces too small for `size`, if growing by that much would take the
-    /// reserve well past the most that was ever live. Buffers that keep growing leave such pieces.
+    /// Frees idle slabs too small for `size`, if growing by that much would take the
+    /// reserve well past the most that was ever live. Buffers that keep growing leave such slabs behind.
     fn free_outgrown(&self, arena: &Arena, size: usize) {
         let accounting = &self.accounting;
         let peak = accounting.peak.load(Relaxed).max(accounting.live() + size);
@@ -164,7 +164,7 @@ impl Pool {
         }
         let mut transit = accounting.transits.begin();
         let extents = arena.remove_cached(&mut Selection {
-            wanted: &|cached| cached.range.len() < size,
+            wanted: &|cached| cached.is_slab && cached.range.len() < size,
             idle_except: Some(0),
             bytes: excess,
             depth: SEARCH_DEPTH,

@@ -62,11 +62,17 @@ impl Holes {
     }
 
     /// Places a block of `size` and takes its holes, which the caller must map or add again.
-    /// `edges` are the free ends of the arena's runs, in order.
-    pub(super) fn claim(&mut self, size: usize, edges: &[Range<usize>]) -> Option<Placement> {
+    /// `edges` are the free ends of the arena's runs, in order. With `aligned`, the block starts on a
+    /// page of its own unless sharing one saves a page.
+    pub(super) fn claim(
+        &mut self,
+        size: usize,
+        edges: &[Range<usize>],
+        aligned: bool,
+    ) -> Option<Placement> {
         let granule = self.granule;
-        // Among equals the first wins. So a block of whole pages starts on one, where it shares none.
-        let aligned = edges.iter().filter(|_| size.is_multiple_of(granule));
+        // Among equals the first wins.
+        let aligned = edges.iter().filter(|_| aligned);
         let aligned = aligned.map(|edge| edge.start.next_multiple_of(granule));
         let upward = edges.iter().map(|edge| edge.start);
         let downward = edges.iter().filter_map(|edge| edge.end.checked_sub(size));
@@ -124,21 +130,21 @@ mod tests {
     #[test]
     fn a_block_goes_where_it_needs_the_fewest_new_pages() {
         let (edges, free) = ([100..100, 195..200, 220..300], [0..100, 200..220, 300..1000]);
-        let across = holes(&free).claim(104, &edges).unwrap();
+        let across = holes(&free).claim(104, &edges, false).unwrap();
         assert_eq!(across, Placement { block: 195..299, holes: vec![200..220] });
-        let upward = holes(&free).claim(85, &edges).unwrap();
+        let upward = holes(&free).claim(85, &edges, false).unwrap();
         assert_eq!(upward, Placement { block: 220..305, holes: vec![300..310] });
-        let downward = holes(&free[..2]).claim(85, &edges).unwrap();
+        let downward = holes(&free[..2]).claim(85, &edges, false).unwrap();
         assert_eq!(downward, Placement { block: 210..295, holes: vec![210..220] });
     }
 
     #[test]
     fn a_new_run_leaves_room_on_both_sides_and_its_holes_join_up_again() {
         let mut free = holes(&[0..1000]);
-        let placement = free.claim(95, &[]).unwrap();
+        let placement = free.claim(95, &[], false).unwrap();
         assert_eq!(placement, Placement { block: 450..545, holes: vec![450..550] });
         assert_eq!(placement.pages(&(450..550), 40, 10), [40, 40, 10, 10]);
-        assert_eq!(free.claim(451, &[]), None);
+        assert_eq!(free.claim(451, &[], false), None);
         free.add(450..550);
         assert_eq!(free.around(0), Some(0..1000));
     }

@@ -36,8 +36,8 @@ pub(crate) mod virtual_memory;
 mod waitlist;
 
 use std::ops::Deref;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use memlane_core::{Error, Result};
@@ -93,6 +93,7 @@ pub(crate) struct Pool {
     /// Set, under that lock, whenever there is any.
     has_outgoing: AtomicBool,
     reclaimer: Reclaimer,
+    peak_at_last_growth: AtomicUsize,
     /// How often the driver has lacked memory, and what it last said.
     refusals: Mutex<(u64, Option<Error>)>,
 }
@@ -121,6 +122,7 @@ impl OwnedPool {
             outgoing: Mutex::default(),
             has_outgoing: AtomicBool::new(false),
             reclaimer: Reclaimer::default(),
+            peak_at_last_growth: AtomicUsize::new(0),
             refusals: Mutex::default(),
         });
         backend::register_cache(&gate, pool.this.clone());

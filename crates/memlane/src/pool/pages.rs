@@ -17,6 +17,7 @@ use crate::sync::Mutex;
 
 /// One range has this many times the device's memory in addresses, which cost nothing.
 const RANGE_FACTOR: usize = 4;
+const FEW_PAGES: usize = 16;
 
 /// The ranges of addresses that a pool has reserved.
 pub(super) struct AddressSpace {
@@ -47,9 +48,14 @@ impl AddressSpace {
     }
 
     /// Finds addresses for a block, and reserves more if need be. `None` means that there are none.
-    fn claim(&self, size: usize, edges: &[Range<usize>]) -> Result<Option<Placement>> {
+    fn claim(
+        &self,
+        size: usize,
+        edges: &[Range<usize>],
+        aligned: bool,
+    ) -> Result<Option<Placement>> {
         loop {
-            let placement = self.holes.lock().claim(size, edges);
+            let placement = self.holes.lock().claim(size, edges, aligned);
             if placement.is_some() || self.exhausted.load(Relaxed) {
                 return Ok(placement);
             }
@@ -121,9 +127,14 @@ impl Pool {
         let Some(space) = self.address_space_for(arena) else {
             return Ok(Growth::NoPages);
         };
+        // A block that shares its first page keeps one more page than it need, once its neighbour has
+        // gone. That is the price of packing blocks tightly, which blocks of whole pages do anyway,
+        // and which a limit of a few pages cannot afford.
+        let is_cramped = self.accounting.limit.load(Relaxed) / space.granule <= FEW_PAGES;
+        let aligned = is_cramped || request.size.is_multiple_of(space.granule);
         loop {
             let edges = arena.lock().tlsf(request.class).edges();
-            let Some(placement) = space.claim(request.size, &edges)? else {
+            let Some(placement) = space.claim(request.size, &edges, aligned)? else {
                 return Ok(Growth::NoPages);
             };
             let mut transit = self.accounting.transits.begin();

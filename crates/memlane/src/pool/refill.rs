@@ -14,7 +14,7 @@ use super::{Arena, Block, Pool};
 const MAX_PARKED: usize = 256 << 20;
 /// A stream keeps this many cached bytes from the others, so that two do not trade one page.
 const KEPT_FROM_OTHERS: usize = 32 << 20;
-/// How far the reserve may pass the peak, beyond a tenth, before outgrown slabs are freed.
+/// How far the reserve may pass the peak, beyond a tenth, before outgrown memory is freed.
 const SLACK: usize = 48 << 20;
 /// How many pieces of cached memory a search looks at when growing would do as well.
 pub(super) const SEARCH_DEPTH: usize = 128;
@@ -48,6 +48,9 @@ impl Pool {
     fn find_or_grow(&self, arena: &Arena, mut request: Request) -> Result<Option<Block>> {
         arena.unpark_idle();
         self.recall(arena, request);
+        if request.class == Class::Huge {
+            self.promote(arena);
+        }
         let mut state = arena.lock();
         if state.parked_bytes() > MAX_PARKED {
             state.unpark_all();
@@ -58,10 +61,10 @@ impl Pool {
         if let Some(block) = self.take(arena, request)?.or_else(|| self.adopt(arena, request)) {
             return Ok(Some(block));
         }
+        self.free_outgrown(arena, request.size);
         match self.grow_by_pages(arena, request, &|_, _| Ok(false))? {
             Growth::Done(block) => Ok(Some(block)),
             Growth::NoPages if !arena.exclusive => {
-                self.free_outgrown(arena, request.size);
                 self.grow_by_slab(arena, request, self.slab_for(arena, request))
             }
             Growth::NoPages | Growth::NoRoom => Ok(None),
@@ -89,7 +92,7 @@ impl Pool {
         let (mut transit, home) = (self.accounting.transits.begin(), arena.lock().home);
         let mut needs_slab = true;
         let extents = self.outgoing.lock().busy.pop_where(SEARCH_DEPTH, |(class, extent)| {
-            *class == request.class
+            (*class == request.class || (*class, request.class) == (Class::Large, Class::Huge))
                 && extent.pending.is_only_on(home)
                 && (matches!(extent.memory, Memory::Pages(_))
                     || (request.suits_slab(extent.bytes()) && std::mem::take(&mut needs_slab)))
@@ -97,6 +100,16 @@ impl Pool {
         transit.moved = !extents.is_empty();
         self.note_miss(request.size.min(extents.iter().map(|(_, it)| it.bytes()).sum()));
         self.add_to(arena, request.class, extents);
+    }
+
+    /// Moves an arena's cached pages for large blocks to its huge ones, since a buffer that grows past
+    /// that size leaves much behind. Between the other classes, a loop would only move them to and fro.
+    fn promote(&self, arena: &Arena) {
+        let mut transit = self.accounting.transits.begin();
+        let (classes, wanted) = (&|class| class == Class::Large, &|it: &Cached<'_>| !it.is_slab);
+        let extents = arena.remove_cached(&mut Selection { classes, wanted, ..Selection::ALL });
+        transit.moved = !extents.is_empty();
+        self.add_to(arena, Class::Huge, extents);
     }
 
     pub(super) fn add_to(&self, arena: &Arena, class: Class, extents: Vec<(Class, Extent)>) {
@@ -125,19 +138,13 @@ impl Pool {
             let state = other.lock();
             let spare = state.cached_bytes() + state.parked_bytes();
             drop(state);
-            let is_own = std::ptr::eq(&**other, arena);
-            // Within an arena, a loop's classes would only take turns to rob each other. But a
-            // buffer that grows to be huge leaves too much behind to ignore.
-            let may_spare = match is_own {
-                true => request.class == Class::Huge,
-                false => spare > KEPT_FROM_OTHERS || other.is_abandoned(),
-            };
-            if spare < request.size || !may_spare {
+            let may_spare = spare > KEPT_FROM_OTHERS || other.is_abandoned();
+            if spare < request.size || !may_spare || std::ptr::eq(&**other, arena) {
                 return None;
             }
             other.unpark_idle();
             let extents = other.remove_cached(&mut Selection {
-                classes: &|class| class < request.class || (class == request.class && !is_own),
+                classes: &|class| class <= request.class,
                 wanted,
                 idle_except: Some(home),
                 bytes: request.size,
@@ -152,11 +159,13 @@ impl Pool {
         })
     }
 
-    /// Frees idle slabs too small for `size`, if growing by that much would take the
-    /// reserve well past the most that was ever live. Buffers that keep growing leave such slabs behind.
+    /// Frees idle memory in pieces too small for `size`, if growing by that much would take the
+    /// reserve well past the most that was ever live. Buffers that keep growing leave such pieces.
     fn free_outgrown(&self, arena: &Arena, size: usize) {
         let accounting = &self.accounting;
         let peak = accounting.peak.load(Relaxed).max(accounting.live() + size);
+        // While the peak stands still, sizes only vary, and short stretches of pages will be used again.
+        let is_rising = self.peak_at_last_growth.swap(peak, Relaxed) < peak;
         let excess =
             (accounting.reserved.load(Relaxed) + size).saturating_sub(peak + peak / 10 + SLACK);
         if excess == 0 {
@@ -164,7 +173,7 @@ impl Pool {
         }
         let mut transit = accounting.transits.begin();
         let extents = arena.remove_cached(&mut Selection {
-            wanted: &|cached| cached.is_slab && cached.range.len() < size,
+            wanted: &|cached| (cached.is_slab || is_rising) && cached.range.len() < size,
             idle_except: Some(0),
             bytes: excess,
             depth: SEARCH_DEPTH,

@@ -183,11 +183,14 @@ fn a_small_block_never_keeps_a_large_page(ctx: &Context) -> Outcome {
 }
 
 fn a_large_block_keeps_less_than_a_large_page_to_spare(ctx: &Context) -> Outcome {
-    ctx.set_cache_limit(GIB);
-    drop(unwritten(ctx, GIB)?);
-    let _kept = unwritten(ctx, 33 * MIB)?;
-    ctx.trim()?;
-    assert!(ctx.stats().reserved_bytes < (33 + 32) * MIB, "{}", ctx.stats());
+    ctx.set_cache_limit(usize::MAX);
+    let sizes = [(GIB, 33 * MIB, 32 * MIB), (5 * GIB, 4 * GIB + MIB, 256 * MIB)];
+    for (cached, bytes, page) in sizes.into_iter().filter(|it| it.0 < ctx.device().total_memory()) {
+        drop(unwritten(ctx, cached)?);
+        let _kept = unwritten(ctx, bytes)?;
+        ctx.trim()?;
+        assert!(ctx.stats().reserved_bytes < bytes + page, "{}", ctx.stats());
+    }
     Ok(())
 }
 
@@ -201,11 +204,13 @@ fn near_the_limit_an_idle_large_page_is_not_cut(ctx: &Context) -> Outcome {
 }
 
 fn growing_by_copying_stays_near_the_peak_while_the_host_runs_ahead(ctx: &Context) -> Outcome {
-    let (kernels, stream) = (Kernels::load(ctx)?, ctx.stream());
-    for step in [4 * MIB, 50 * MIB + 1] {
+    let far = (ctx.device().total_memory() / 4).clamp(GIB, 5 * GIB);
+    for (step, end) in [(4 * MIB, GIB), (50 * MIB + 1, GIB), (99 * MIB, far)] {
+        let ctx = &ctx.device().create_context()?;
+        let (kernels, stream) = (Kernels::load(ctx)?, ctx.stream());
         let mut buffer = DeviceBuffer::from_slice(ctx, &[7_u8; 8])?;
         let (gate, mut most) = (kernels.gate(stream)?, 0);
-        for len in (step..=GIB).step_by(step) {
+        for len in (step..=end).step_by(step) {
             let mut longer = unwritten(ctx, len)?;
             most = most.max(ctx.stats().reserved_bytes);
             // The pool sees the same uses as it would of a whole copy.
@@ -216,8 +221,6 @@ fn growing_by_copying_stays_near_the_peak_while_the_host_runs_ahead(ctx: &Contex
         let peak = ctx.stats().peak_bytes;
         assert!(most <= peak / 10 * 16 + 64 * MIB, "{most} reserved for a peak of {peak}");
         assert_eq!(buffer.view(..8).to_vec()?, [7; 8]);
-        drop(buffer);
-        ctx.trim()?;
     }
     Ok(())
 }

@@ -4,8 +4,9 @@ use crate::harness::*;
 
 tests![
     a_limit_can_be_filled_to_the_last_block,
+    under_a_small_limit_a_dropped_block_makes_room_for_a_larger,
     many_streams_share_a_limit_that_has_no_page_for_each,
-    a_new_slab_is_no_larger_than_stated,
+    a_new_slab_stays_in_proportion_to_the_pool,
     the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
     the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
@@ -31,6 +32,14 @@ fn a_limit_can_be_filled_to_the_last_block(ctx: &Context) -> Outcome {
         drop(held);
         ctx.trim()?;
     }
+    Ok(())
+}
+
+fn under_a_small_limit_a_dropped_block_makes_room_for_a_larger(ctx: &Context) -> Outcome {
+    ctx.set_memory_limit(4 * MIB);
+    let [first, _second] = [unwritten(ctx, 1536 * KIB)?, unwritten(ctx, 1536 * KIB)?];
+    drop(first);
+    unwritten(ctx, 2 * MIB)?;
     Ok(())
 }
 
@@ -63,7 +72,7 @@ fn check_slabs<T>(
     Ok(())
 }
 
-fn a_new_slab_is_no_larger_than_stated(ctx: &Context) -> Outcome {
+fn a_new_slab_stays_in_proportion_to_the_pool(ctx: &Context) -> Outcome {
     let pinned = |bytes| PageLockedMemory::<u8>::try_zeros(ctx, bytes);
     check_slabs(4 * MIB, || ctx.stats().pinned_bytes, pinned)?;
     check_slabs(16 * MIB, || ctx.stats().reserved_bytes, |bytes| unwritten(ctx, bytes))

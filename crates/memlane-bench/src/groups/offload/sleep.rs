@@ -54,7 +54,7 @@ impl Laps {
             return;
         }
         let samples = self.samples.entry((step, label)).or_default();
-        let mut lap = Lap { checks: samples.is_empty(), sample: None, seconds: 0.0 };
+        let mut lap = Lap { checks: samples.is_empty(), pause: None, sample: None, seconds: 0.0 };
         match turn(&mut lap) {
             Ok(()) => samples.extend(lap.sample),
             Err(error) => _ = self.failures.insert(label, format!("{label}: {error:#}")),

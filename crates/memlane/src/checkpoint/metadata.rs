@@ -130,12 +130,12 @@ impl MetadataValue {
     }
 
     /// The value as [`Checkpoint::metadata`](super::Checkpoint::metadata) gives it.
-    pub(super) fn to_text(&self) -> Option<String> {
+    pub(super) fn into_text(self) -> Option<String> {
         match self {
             Self::F32(value) => Some(value.to_string()),
             Self::F64(value) => Some(value.to_string()),
             Self::Bool(value) => Some(value.to_string()),
-            Self::String(value) => Some(value.clone()),
+            Self::String(value) => Some(value),
             _ => self.integer().map(|value| value.to_string()),
         }
     }

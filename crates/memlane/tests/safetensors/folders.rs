@@ -43,6 +43,13 @@ fn a_set_that_counts_from_zero_needs_its_last_number_too() {
 }
 
 #[test]
+fn a_name_that_only_resembles_a_parts_is_a_whole_file() {
+    for name in ["llama-3-of-8b", "top-10-of-5", "step_100_of_20000", "1-proof-2", "best-of-2"] {
+        assert_eq!(loaded(holding(&[(&format!("{name}.safetensors"), "a")]).path()), b"a");
+    }
+}
+
+#[test]
 fn parts_of_two_sets_are_not_joined() {
     for other in ["m-2-of-3.safetensors", "n-2-of-2.safetensors", "m-01-of-2.safetensors"] {
         let folder = holding(&[("m-1-of-2.safetensors", "a"), (other, "b")]);

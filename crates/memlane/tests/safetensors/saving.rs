@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
@@ -212,6 +213,26 @@ fn a_reader_beside_two_writers_never_gets_a_mixture() {
         assert!(outcomes.iter().all(|outcome| outcome.is_ok()) && reader.join().is_ok());
     });
     assert!([vec![10; 6], vec![110; 6]].contains(&loaded(folder.path())));
+}
+
+#[test]
+fn two_writers_of_different_forms_do_not_remove_each_others_work() {
+    let folder = Folder::new();
+    let (path, start) = (folder.path(), &Barrier::new(2));
+    for round in 0..20 {
+        thread::scope(|scope| {
+            for per_shard in [1, 2] {
+                let mut is_first = true;
+                let meet = move |done, total| {
+                    if done == total && std::mem::take(&mut is_first) {
+                        start.wait();
+                    }
+                };
+                scope.spawn(move || save_and(&[round; 2], per_shard, path, meet).unwrap());
+            }
+        });
+        assert_eq!(loaded(path), [round; 2]);
+    }
 }
 
 #[test]

@@ -69,7 +69,10 @@ pub(super) fn search(folder: &Path) -> Result<Vec<PathBuf>> {
         _ if paths.len() == 1 => {}
         _ => {
             let names = advice::some_of(best.iter().map(|(_, name)| name));
-            let reason = format!("this folder holds several checkpoints; name one of {names}");
+            let reason = format!(
+                "this folder holds several checkpoints; name one of {names}, or join those that \
+                 belong together with an index or with `open_all`"
+            );
             return Err(file::invalid(folder, reason));
         }
     }
@@ -105,8 +108,8 @@ pub(super) fn mention_unlisted(index: &Path, shards: &[PathBuf], error: Error) -
     }
     let names = advice::some_of(unlisted.iter().filter_map(|path| path.file_name()));
     error.context(format!(
-        "{index:?} lists files that are missing, and not {names}, which are there \
-         (to load those, name them or remove the index)"
+        "{index:?} lists missing files, beside weights that it does not list, {names} (to load \
+         those, name them or remove the index)"
     ))
 }
 

@@ -38,7 +38,9 @@ impl<'a> Name<'a> {
             let number = text[digits.clone()].parse().ok()?;
             let count = tail[..tail.len() - ending.len()].parse().ok()?;
             let name = Self { text, digits, number, count, ending };
-            (number <= count && count <= limits::SHARDS).then_some(name)
+            // `llama-3-of-8b` is no part.
+            let is_count = !ending.starts_with(char::is_alphabetic) && count <= limits::SHARDS;
+            (is_count && number <= count).then_some(name)
         })
     }
 

@@ -57,7 +57,6 @@ impl Header {
 pub(super) struct Opened {
     file: File,
     version: FileVersion,
-    /// The file's position is just after these.
     start: Vec<u8>,
 }
 

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use memlane_core::{Error, Result};
 
+use crate::checkpoint::file::{self, FileVersion};
 use crate::checkpoint::folder::{self, numbered};
 use crate::checkpoint::index;
 use crate::file::AtomicFile;
@@ -33,7 +34,8 @@ pub(super) struct Destination {
 
 impl Destination {
     pub(super) fn of(path: &Path, may_shard: bool) -> Self {
-        let is_folder = path.is_dir();
+        let ends_as_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+        let is_folder = ends_as_folder || path.is_dir();
         if !is_folder && has_ending(path, "json") {
             let (index, name) = (path.to_owned(), path.with_extension(""));
             // `model.json` is the other form of no file.
@@ -51,12 +53,14 @@ impl Destination {
         let file = AtomicFile::replace(&self.whole)?;
         self.check_removable(&self.index)?;
         fill(&file)?;
-        file.publish()?;
-        if self.owns_both {
-            let old_shards = self.listed_shards();
-            remove_old(&self.index)?;
-            remove_shards(&old_shards);
+        if !self.owns_both {
+            return file.publish();
         }
+        file.sync()?;
+        let (old_index, old_shards) = (OtherForm::at(&self.index), self.listed_shards());
+        file.publish()?;
+        old_index.remove()?;
+        remove_shards(&old_shards);
         Ok(())
     }
 
@@ -84,13 +88,14 @@ impl Destination {
                 outcome => break outcome.map(|()| (index, shards))?,
             }
         };
-        let mut old_shards = self.listed_shards();
+        index.sync()?;
+        let (old_whole, mut old_shards) = (OtherForm::at(&self.whole), self.listed_shards());
         // An index whose shards are gone may list the very names that were free.
         old_shards.retain(|path| !shards.paths.contains(path));
         index.publish()?;
         shards.keep();
         remove_shards(&old_shards);
-        if self.owns_both { remove_old(&self.whole) } else { Ok(()) }
+        if self.owns_both { old_whole.remove() } else { Ok(()) }
     }
 
     /// What the shards' names start with.
@@ -206,11 +211,11 @@ fn tagged(stem: &str) -> String {
 
 /// A file that is not there is as good as writable.
 fn check_writable(path: &Path) -> io::Result<()> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_file() => File::options().write(true).open(path).map(drop),
-        Ok(_) => Err(io::Error::other("it exists, and is not a regular file")),
-        Err(_) => Ok(()),
-    }
+    let outcome = fs::metadata(path).and_then(|found| match found.is_file() {
+        true => File::options().write(true).open(path).map(drop),
+        false => Err(io::Error::other("it exists, and is not a regular file")),
+    });
+    outcome.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
 }
 
 /// No reader is led to them any more, so one that is protected, or will not go, only takes room.
@@ -220,12 +225,32 @@ fn remove_shards(paths: &[PathBuf]) {
     }
 }
 
-/// Removes the other form of the checkpoint, which a reader of the folder might prefer.
-fn remove_old(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(cause) if path.symlink_metadata().is_ok() => {
-            Err(Error::io(format!("the new checkpoint was saved, but {path:?} remains"), cause))
+/// The single file that an index supersedes, or the reverse. A reader of the folder might prefer it.
+struct OtherForm<'a> {
+    path: &'a Path,
+    /// What was there before the new checkpoint was published.
+    version: Option<FileVersion>,
+}
+
+impl<'a> OtherForm<'a> {
+    fn at(path: &'a Path) -> Self {
+        Self { path, version: file::open(path).ok().map(|(_, version)| version) }
+    }
+
+    /// Leaves a file that has been saved since. Otherwise two writers, one of each form, could each
+    /// remove the other's.
+    fn remove(self) -> Result<()> {
+        let path = self.path;
+        // A broken link has no version, and hides the new checkpoint just as well.
+        let was_there = self.version.is_some() || path.is_symlink();
+        if !was_there || Self::at(path).version != self.version {
+            return Ok(());
         }
-        _ => Ok(()),
+        match fs::remove_file(path) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(Error::io(format!("the new checkpoint was saved, but {path:?} remains"), cause))
+            }
+            _ => Ok(()),
+        }
     }
 }

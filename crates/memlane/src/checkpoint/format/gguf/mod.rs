@@ -111,11 +111,11 @@ fn parse(mut reader: Reader<'_>, file: &Arc<FileVersion>) -> Result<Header, Faul
     header.sort()?;
     place(&mut header.tensors, (reader.position as u64).next_multiple_of(alignment), file)?;
 
-    let as_text = |(key, value): (&String, &MetadataValue)| Some((key.clone(), value.to_text()?));
-    header.metadata = metadata.iter().filter_map(as_text).collect();
     if !metadata.is_empty() {
         header.typed_metadata.header = reader.into_bytes();
     }
+    let as_text = metadata.into_iter().filter_map(|(key, value)| Some((key, value.into_text()?)));
+    header.metadata = as_text.collect();
     Ok(header)
 }
 

@@ -9,7 +9,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use bytemuck::Pod;
 
@@ -51,7 +51,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The first pass. `start` has been read from `file`.
+    /// The first pass. `start` is the first bytes of `file`.
     pub(super) fn checking(start: Vec<u8>, file: File, file_len: u64) -> Self {
         Self { bytes: start.into(), file: Some(file), position: 0, file_len, strings_and_arrays: 0 }
     }
@@ -101,10 +101,11 @@ impl<'a> Reader<'a> {
         let new = (old + (old / 2).max(MIN_READ)).clamp(needed, most);
         bytes.reserve_exact(new - old);
         bytes.resize(new, 0);
-        self.file
-            .iter()
-            .try_for_each(|mut file| file.read_exact(&mut bytes[old..]))
-            .map_err(Fault::Unreadable)
+        let read = |mut file: &File| {
+            file.seek(SeekFrom::Start(old as u64))?;
+            file.read_exact(&mut bytes[old..])
+        };
+        self.file.iter().try_for_each(read).map_err(Fault::Unreadable)
     }
 
     /// The host is taken to be little-endian, as it is for the tensors.

@@ -10,6 +10,8 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::{Error, Result};
 
@@ -18,6 +20,9 @@ use super::overwrite::overwrite;
 use super::temp_file::TempFile;
 use crate::os;
 
+/// The fewest bytes that are worth the three system calls of a mapped write.
+const MIN_MAPPED: usize = 256 << 10;
+
 /// A file that is being written. Dropping it unpublished leaves nothing behind.
 pub(crate) struct AtomicFile {
     /// As the caller spelled it, for messages.
@@ -25,6 +30,10 @@ pub(crate) struct AtomicFile {
     destination: PathBuf,
     temp: TempFile,
     method: Method,
+    /// Whether [`os::write_mapped`] is safe to use on the temporary file.
+    may_map: bool,
+    /// How many threads are writing now.
+    writers: AtomicUsize,
 }
 
 /// How the finished bytes reach the destination.
@@ -62,13 +71,21 @@ impl AtomicFile {
             Existing::Open => (TempFile::private(&folder)?, Method::Copy),
             Existing::Log(log) => (TempFile::private(&folder)?, Method::Append(log)),
         };
-        Ok(Self { name: name.to_owned(), destination: path, temp, method })
+        let may_map = !temp.is_named() && os::is_in_memory(temp.file());
+        let writers = AtomicUsize::new(0);
+        Ok(Self { name: name.to_owned(), destination: path, temp, method, may_map, writers })
     }
 
     /// Any number of threads may write at once, in any order.
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        os::write_all_at(self.temp.file(), bytes, offset)
-            .map_err(|cause| cannot_write(&self.name, cause))
+        // A mapping costs more than a write, and pays only where that would wait for another.
+        let is_contended = self.writers.fetch_add(1, Relaxed) > 0;
+        let (file, maps) =
+            (self.temp.file(), self.may_map && is_contended && bytes.len() >= MIN_MAPPED);
+        let is_written = maps && os::write_mapped(file, bytes, offset);
+        let outcome = if is_written { Ok(()) } else { os::write_all_at(file, bytes, offset) };
+        self.writers.fetch_sub(1, Relaxed);
+        outcome.map_err(|cause| cannot_write(&self.name, cause))
     }
 
     /// Waits until the bytes are on the disk, which is when some file systems first report that

@@ -1,6 +1,6 @@
 //! Loading files into device memory, and saving it.
 //!
-//! Threads read straight into staging slots. Nothing is memory-mapped, so a file that shrinks is an
+//! Threads read straight into staging slots. No input is memory-mapped, so a file that shrinks is an
 //! error and never a signal, and a load that fails gives no buffer.
 //!
 //! Every load ends in one engine, `batch`, which takes an `Extent` of an open file for each target.

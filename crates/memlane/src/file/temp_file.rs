@@ -59,6 +59,11 @@ impl TempFile {
         &self.file
     }
 
+    /// Whether it has a name, by which another program could change it.
+    pub(super) fn is_named(&self) -> bool {
+        self.name.is_some()
+    }
+
     pub(super) fn is_in(&self, folder: &Path) -> bool {
         self.folder == folder
     }

@@ -12,6 +12,7 @@ tests![
     old_contents_that_cannot_be_put_back_are_kept_and_named.on(&[Cpu]).when(can_filter),
     a_file_that_is_a_mount_point_is_written.on(&[Cpu]).when(can_mount),
     a_disk_that_fills_at_any_point_keeps_the_old_file.on(&[Cpu]).when(can_mount),
+    threads_fill_a_file_in_memory_together_until_there_is_no_room.when(can_mount),
 ];
 
 /// A system call, and the bits that its third argument must have one of, or 0 for any.
@@ -151,6 +152,20 @@ fn a_disk_that_fills_at_any_point_keeps_the_old_file(ctx: &Context) -> Outcome {
             }
             let _ = fs::hard_link(&path, &link);
         }
+        Ok(())
+    })
+}
+
+/// They write through mappings there, where a page that cannot be had would be a signal.
+fn threads_fill_a_file_in_memory_together_until_there_is_no_room(ctx: &Context) -> Outcome {
+    let (folder, data) = (tempdir()?, noise::<u8>(24 * MIB + 1, 1));
+    let path = folder.path().join("data.bin");
+    ctx.set_staging_threads(4);
+    on_a_thread(|| {
+        assert!(take_own_mounts() && mount(Path::new("tmpfs"), folder.path(), 0, c"size=40m"));
+        save(ctx, &data, &path)?;
+        assert_refused(save(ctx, &data[1..], &path), ErrorKind::Io, &["data.bin", "No space left"]);
+        assert_same(&fs::read(&path)?, &data, "the first save");
         Ok(())
     })
 }

@@ -87,7 +87,7 @@ impl FileLoader<'_> {
     ///
     /// # Errors
     /// Before any target is changed: `LengthMismatch` unless each has its slice's
-    /// [`bytes`](TensorSlice::bytes), `AccessDenied`, and `Io` or `InvalidData` if a file has gone or
+    /// [`bytes`](TensorSlice::bytes), `AccessDenied`, `Asleep`, and `Io` or `InvalidData` if a file has gone or
     /// changed since it was opened.
     ///
     /// A file that fails, or is written to, while the job runs gives one of the last two as well, and

@@ -14,7 +14,7 @@ use super::layout::{Item, Layout, Padding, Segment, Supply};
 use super::scratch::Scratch;
 use super::{Extent, Input};
 use crate::backend::{Op, Place, Queue};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::memory::{Operand, Span, SpanMut};
 use crate::staging::engine::{self, StagedTransfer};
 use crate::staging::{Grain, Plan};
@@ -97,6 +97,7 @@ impl Input {
         report: &mut dyn FnMut(u64),
     ) -> Result<()> {
         check_target(stream, target.as_span())?;
+        let _ticket = target.as_span().ticket(Activity::Transfer)?;
         let extent = &Extent::contiguous(offset, target.len());
         run(stream, vec![Request { input: self, extent, target }], Padding::Kept, report)
     }

@@ -11,7 +11,8 @@ use memlane_core::Result;
 use super::batch::{self, Request};
 use super::layout::Padding;
 use super::{Extent, FileLoader, Input, buffers};
-use crate::memory::{DeviceBuffer, SpanMut};
+use crate::context::Activity;
+use crate::memory::{DeviceBuffer, SpanMut, tickets};
 use crate::os;
 
 /// A job takes one in this many of the descriptors that the process may have.
@@ -37,6 +38,7 @@ impl FileLoader<'_> {
         parts: &[Part],
     ) -> Result<Vec<DeviceBuffer<u8>>> {
         self.stream.shared().gate.check()?;
+        let (_, _ticket) = self.stream.arena_for_buffers(Activity::Call)?;
         let files = Files::open(all, self.direct)?;
         // Neighbours in a file become neighbours on the device, and share their copies.
         let mut order: Vec<usize> = (0..parts.len()).collect();
@@ -63,6 +65,9 @@ impl FileLoader<'_> {
             batch::check_target(&self.stream, target.as_span())?;
         }
         let files = Files::open(all, self.direct)?;
+        // A group that fell asleep half way would be left with weights of two versions.
+        let operands: Vec<_> = work.iter().map(|(_, target)| target.as_span().write()).collect();
+        let _tickets = tickets(&operands, Activity::Call)?;
         work.sort_by_key(|(part, _)| position(part));
         self.run(files, work, Padding::Kept)
     }

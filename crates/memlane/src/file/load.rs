@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use memlane_core::{Error, Result};
 
 use super::Input;
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::memory::{DeviceBuffer, SpanMut, Target};
 
 /// A file that claims no more than this is read to its end, as a pipe is. Those that the system
@@ -57,7 +57,8 @@ impl<'a> FileLoader<'a> {
     }
 
     /// Calls `report` with the bytes read so far and their total, which a pipe lacks. It is called
-    /// on the loading thread, every few MiB, and last with all the bytes.
+    /// on the loading thread, every few MiB, and last with all the bytes. A group's `sleep` waits for
+    /// a load into that group, so `report` must not call it.
     #[must_use]
     pub fn on_progress(self, report: impl FnMut(u64, Option<u64>) + Send + 'a) -> Self {
         Self { progress: Box::new(report), ..self }
@@ -78,6 +79,7 @@ impl<'a> FileLoader<'a> {
             return self.load_to_end(input);
         };
         let bytes = input.check_range(&(0..len))?;
+        let (_, _ticket) = self.stream.arena_for_buffers(Activity::Call)?;
         let mut buffer = DeviceBuffer::unset(&self.stream, bytes)
             .map_err(|error| error.context(input.loading()))?;
         self.read_into(&input, 0, buffer.part.span_mut())?;

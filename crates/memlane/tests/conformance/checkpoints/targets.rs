@@ -1,7 +1,10 @@
 //! Loading into memory that the caller has.
 
+use std::thread;
+
 use bytemuck::cast_slice;
 use memlane::checkpoint::{Dtype, bf16};
+use memlane::offload::Group;
 use proptest::collection::vec;
 
 use super::fixture::{Stored, checkpoint_of, part_of};
@@ -14,6 +17,8 @@ tests![
     stacked_experts_share_their_copies,
     a_reload_comes_between_earlier_and_later_work_on_other_streams,
     a_wrong_target_is_refused_before_any_is_changed,
+    a_sleeping_target_is_refused_before_any_is_changed.on(&[Cpu, Cuda]),
+    a_group_falls_asleep_only_after_a_reload_has_ended.on(&[Cpu, Cuda]),
 ];
 
 fn no_byte_outside_a_target_is_written(ctx: &Context) -> Outcome {
@@ -157,5 +162,41 @@ fn a_wrong_target_is_refused_before_any_is_changed(ctx: &Context) -> Outcome {
     let mut closed = ConfiguredBuffer::<u8>::try_zeros(ctx, config, 4)?;
     assert_refused(load(closed.view_mut(..)), ErrorKind::AccessDenied, &["ReadOnly"]);
     assert_eq!(good[..], [0; 4]);
+    Ok(())
+}
+
+fn a_sleeping_target_is_refused_before_any_is_changed(ctx: &Context) -> Outcome {
+    let (_folder, checkpoint) = checkpoint_of(&[("w", "U8", &[4], b"data")])?;
+    let (group, slice) = (Group::new(ctx)?, checkpoint.slice("w")?);
+    let mut awake = PageLockedMemory::<u8>::zeros(ctx, 4);
+    let mut asleep = DeviceBuffer::<u8>::zeros(&group, 4);
+    group.sleep()?;
+    let pairs = [(slice.clone(), awake.view_mut(..)), (slice, asleep.view_mut(..))];
+    assert_refused(FileLoader::new(ctx).load_slices_into(pairs), ErrorKind::Asleep, &[]);
+    assert_eq!(awake[..], [0; 4]);
+    Ok(())
+}
+
+fn a_group_falls_asleep_only_after_a_reload_has_ended(ctx: &Context) -> Outcome {
+    // With one thread, the first report of progress comes before the rest has been read.
+    ctx.set_staging_threads(1);
+    let data = noise::<u8>(2 * MIB, 6);
+    let (_folder, checkpoint) = checkpoint_of(&[("w", "U8", &[data.len()], &data)])?;
+    let (group, slice) = (Group::new(ctx)?, checkpoint.slice("w")?);
+    let mut weight = DeviceBuffer::<u8>::zeros(&group, data.len());
+    thread::scope(|scope| {
+        let mut sleeper = None;
+        let mut loader = FileLoader::new(ctx).on_progress(|_, _| {
+            sleeper.get_or_insert_with(|| scope.spawn(|| group.sleep()));
+            while !group.is_asleep() {
+                thread::yield_now();
+            }
+        });
+        loader.load_slices_into([(slice, weight.view_mut(..))])?;
+        drop(loader);
+        sleeper.unwrap().join().unwrap()
+    })?;
+    group.wake()?;
+    assert_same(&weight.to_vec()?, &data, "the reloaded weight");
     Ok(())
 }

@@ -26,6 +26,7 @@ mod pressure;
 mod reclaim;
 mod reclaimer;
 mod refill;
+mod selection;
 mod sizing;
 mod sleep;
 mod slots;
@@ -182,6 +183,7 @@ impl Pool {
 
     fn uses_pages(&self) -> bool {
         self.preference == Preference::Pages
+            && self.address_space.as_ref().is_some_and(|space| !space.is_denied())
             && self.sizing.pages_suit(self.accounting.limit.load(Relaxed))
     }
 

@@ -77,6 +77,11 @@ impl AddressSpace {
         }
     }
 
+    /// Whether the very first range was refused, so that there will never be pages.
+    pub(super) fn is_denied(&self) -> bool {
+        self.exhausted.load(Relaxed) && self.ranges.lock().is_empty()
+    }
+
     pub(super) fn add_hole(&self, addresses: Range<usize>) {
         self.holes.lock().add(addresses);
     }

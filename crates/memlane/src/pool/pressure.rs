@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::arena::Selection;
 use super::pages::Growth;
+use super::selection::Selection;
 use super::sizing::{Class, Request};
 use super::tlsf::{Cached, Fit};
 use super::{Arena, Block, Pool, Purpose, Reservation};
@@ -121,7 +121,7 @@ impl Pool {
     }
 
     /// Cuts a block from any free space at all.
-    pub(super) fn borrow(&self, request: Request) -> Option<Block> {
+    fn borrow(&self, request: Request) -> Option<Block> {
         self.arenas().into_iter().filter(|it| !it.exclusive).find_map(|lender| {
             let mut classes = Class::ALL.into_iter();
             let mut block =
@@ -201,7 +201,13 @@ impl Pool {
             Some(_) => self.unless_refused(allocate().inspect_err(|_| accounting.unreserve(bytes))),
             None => Ok(None),
         };
-        let made = match attempt()? {
+        let mut made = attempt()?;
+        // Idle memory goes first, and no more of it than is needed.
+        let short = || bytes.checked_sub(accounting.room()).filter(|&it| it > 0).unwrap_or(bytes);
+        if made.is_none() && self.evict(short(), &(0..0), false)? {
+            made = attempt()?;
+        }
+        let made = match made {
             Some(made) => made,
             None => self.persist(bytes, &mut || self.trim().and_then(|()| attempt()))?,
         };

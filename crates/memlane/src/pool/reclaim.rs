@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
-use super::arena::Selection;
 use super::reclaimer::Phase;
+use super::selection::Selection;
 use super::sizing::Class;
 use super::tlsf::{Cached, Extent, Memory};
 use super::waitlist::{Waiting, Waitlist, poll_each};

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::{ErrorKind, Result};
 
-use super::arena::Selection;
 use super::pages::Growth;
+use super::selection::Selection;
 use super::sizing::{Class, Request};
 use super::tlsf::{Cached, Extent, Memory};
 use super::{Arena, Block, Pool};
@@ -201,20 +201,11 @@ impl Pool {
         let Some(bytes) = self.accounting.reserve(request.size, want) else {
             return Ok(None);
         };
-        self.add_slab(arena, request, bytes).inspect(|block| transit.moved = block.is_some())
-    }
-
-    /// Adds a slab whose `bytes` the accounting already counts. `None` means that the driver has none.
-    pub(super) fn add_slab(
-        &self,
-        arena: &Arena,
-        request: Request,
-        bytes: usize,
-    ) -> Result<Option<Block>> {
         let made = self.upstream.allocate(bytes).inspect_err(|_| self.accounting.unreserve(bytes));
         let Some(slab) = self.unless_refused(made)? else {
             return Ok(None);
         };
+        transit.moved = true;
         self.note_growth(bytes);
         let mut state = arena.lock();
         let free = state.tlsf(request.class).insert(Extent::new(Memory::Slab(slab)));

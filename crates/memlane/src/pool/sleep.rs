@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use memlane_core::Result;
 
-use super::arena::Selection;
 use super::pages::AddressSpace;
+use super::selection::Selection;
 use super::sizing::{Class, LARGE_PAGE};
 use super::tlsf::Memory;
 use super::{Arena, Pool, virtual_memory};

@@ -15,6 +15,7 @@ tests![
     only_busy_memory_passes_the_cache_limit_and_a_loop_reuses_it.on(PAGED).gated(),
     a_drop_asks_the_driver_no_more_for_all_that_wait_before_it.gated().when(is_full_size),
     a_stream_does_not_inherit_a_dropped_streams_unfinished_work.gated(),
+    an_allocation_does_not_wait_while_idle_memory_can_make_room.on(PAGED).gated(),
     a_large_buffer_that_is_dropped_once_goes_back_at_once.on(PAGED).when(is_full_size),
     a_loop_past_the_default_limit_stops_calling_the_driver.on(PAGED).when(is_full_size).isolated(),
     a_loop_that_runs_ahead_stops_calling_the_driver.on(PAGED).gated().when(is_full_size).isolated(),
@@ -143,6 +144,21 @@ fn a_stream_does_not_inherit_a_dropped_streams_unfinished_work(ctx: &Context) ->
     Ok(())
 }
 
+fn an_allocation_does_not_wait_while_idle_memory_can_make_room(ctx: &Context) -> Outcome {
+    let (kernels, slow) = (Kernels::load(ctx)?, ctx.create_stream()?);
+    let mut growable = GrowableBuffer::<u8>::new(ctx, 8 * MIB)?;
+    ctx.set_memory_limit(40 * MIB);
+    let made = (0..16).map(|_| unwritten(ctx, 2 * MIB)).collect::<Result<Vec<_>, _>>()?;
+    let gate = kernels.gate(&slow)?;
+    drop(in_use(&slow, &slow, 8 * MIB)?);
+    let _kept: Vec<_> = made.into_iter().step_by(2).collect();
+    let _joined = DeviceBuffer::<u8>::try_zeros(ctx, 8 * MIB)?;
+    growable.resize(8 * MIB)?;
+    ctx.stream().synchronize()?;
+    gate.assert_shut_and_open();
+    Ok(())
+}
+
 /// Twice what is cached by default.
 fn large(ctx: &Context) -> usize {
     2 * ctx.cache_limit()
@@ -232,7 +248,7 @@ fn the_cache_gives_way_to_any_call_that_lacks_memory(ctx: &Context) -> Outcome {
         let status = memlane_sys::driver::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
         stand_in::fail(stand_in::Fault { prefix, skip: 0, times: 1, status });
         action().map_err(|error| error.context(prefix))?;
-        assert_eq!(ctx.stats().cached_bytes, 0, "{prefix}");
+        assert!(ctx.stats().cached_bytes < 8 * MIB, "{prefix}");
         Ok(())
     };
     lacking("cuStreamCreate", &mut || ctx.create_stream().map(drop))?;

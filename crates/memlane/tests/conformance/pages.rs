@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use memlane::interop::{Loan, lend};
+use memlane_sys::driver::CUpointer_attribute;
 
 use crate::harness::*;
 
@@ -11,6 +12,7 @@ const PAGE: usize = 2 * MIB;
 const GIB: usize = 1 << 30;
 
 tests![
+    pages_allow_rdma_where_the_card_does.on(&[Cuda]).needs_a_card(),
     a_serving_trace_never_fails_at_85_percent_of_the_limit.on(PAGED).when(is_full_size),
     a_request_fails_only_if_it_and_the_touched_pages_pass_the_limit.on(PAGED),
     the_pool_grows_by_no_more_than_the_pages_of_the_request.on(PAGED),
@@ -43,6 +45,23 @@ fn touched(ctx: &Context, buffers: &[DeviceBuffer<u8>]) -> Outcome<usize> {
 
 fn streams(ctx: &Context, count: usize) -> memlane::Result<Vec<Stream>> {
     (0..count).map(|_| ctx.create_stream()).collect()
+}
+
+fn pages_allow_rdma_where_the_card_does(ctx: &Context) -> Outcome {
+    let buffer = unwritten(ctx, MIB)?;
+    let address = lend(ctx, [Loan::read(&buffer)], |_, addresses| addresses[0].addr())?;
+    crate::cuda_driver::as_another_library(ctx.device(), |driver| {
+        let (name, mut allowed) =
+            (CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, 0_u32);
+        // SAFETY: the value has room for the attribute, a boolean.
+        let status = unsafe {
+            driver.table().cuPointerGetAttribute((&raw mut allowed).cast(), name, address as u64)
+        };
+        driver.check("cuPointerGetAttribute", status)?;
+        let card = driver.device(ctx.device().index() as u32)?;
+        assert_eq!(allowed != 0, driver.physical_sharing(card)?.rdma);
+        Ok(())
+    })
 }
 
 /// Requests of 256 KiB to 64 MiB, each after dropping random buffers until it fits the share.

@@ -9,6 +9,7 @@ tests![
     a_new_slab_stays_in_proportion_to_the_pool,
     the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
+    a_process_that_may_not_reserve_addresses_has_slabs.on_stand_in(&[]),
     the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
 ];
 
@@ -121,6 +122,19 @@ fn assert_has_slabs(ctx: &Context) -> Outcome {
 
 fn a_card_without_virtual_memory_has_slabs(ctx: &Context) -> Outcome {
     assert_has_slabs(ctx)
+}
+
+fn a_process_that_may_not_reserve_addresses_has_slabs(ctx: &Context) -> Outcome {
+    let status = memlane_sys::driver::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    stand_in::fail(stand_in::Fault {
+        prefix: "cuMemAddressReserve",
+        skip: 0,
+        times: u64::MAX,
+        status,
+    });
+    assert_has_slabs(ctx)?;
+    assert_eq!(stand_in::calls("cuMemAddressReserve"), 1);
+    Ok(())
 }
 
 fn the_environment_can_ask_for_slabs(ctx: &Context) -> Outcome {

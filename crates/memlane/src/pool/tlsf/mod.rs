@@ -10,6 +10,7 @@
 
 mod extents;
 mod free_lists;
+mod nodes;
 mod pages;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use crate::backend::{Place, Space};
 use crate::order::Pending;
 pub(super) use extents::{Cached, Extent, Memory};
 use free_lists::{FreeLists, NONE, class_of};
+use nodes::Node;
 use pages::PageTable;
 pub(super) use pages::Run;
 
@@ -37,33 +39,6 @@ pub(super) struct Fit {
     pub(super) max_slab: usize,
     /// Whether the block may end inside an idle large page, and so keep the rest of that mapped.
     pub(super) cuts_large_pages: bool,
-}
-
-#[derive(Debug)]
-struct Node {
-    /// In its slab. In a run of pages, this is the address.
-    offset: usize,
-    size: usize,
-    /// `NONE` in a run of pages.
-    slab: u32,
-    /// The neighbours by address.
-    below: u32,
-    above: u32,
-    /// The neighbours in the free list.
-    earlier: u32,
-    later: u32,
-    /// Its index in [`Tlsf::cached`], if it is there.
-    cached: u32,
-    free: bool,
-    /// The work that earlier owners left. Its next owner takes it with [`Tlsf::pending`].
-    pending: Pending,
-}
-
-impl Node {
-    #[inline]
-    fn is_whole_slab(&self) -> bool {
-        self.below == NONE && self.above == NONE
-    }
 }
 
 #[derive(Debug)]
@@ -240,88 +215,5 @@ impl Tlsf {
             self.node(above).below = lower;
         }
         self.spare_nodes.push(upper);
-    }
-
-    #[inline]
-    fn node(&mut self, id: u32) -> &mut Node {
-        &mut self.nodes[id as usize]
-    }
-
-    #[inline]
-    fn new_node(&mut self, slab: u32, offset: usize, size: usize, below: u32, above: u32) -> u32 {
-        // A spare node is unlisted, and has no pending work.
-        if let Some(id) = self.spare_nodes.pop() {
-            let node = self.node(id);
-            (node.slab, node.offset, node.size, node.below, node.above) =
-                (slab, offset, size, below, above);
-            return id;
-        }
-        let (earlier, later, cached, pending) = (NONE, NONE, NONE, Pending::default());
-        let free = false;
-        self.nodes.push(Node {
-            offset,
-            size,
-            slab,
-            below,
-            above,
-            earlier,
-            later,
-            cached,
-            free,
-            pending,
-        });
-        (self.nodes.len() - 1) as u32
-    }
-
-    /// The part of a free node that could go back to the driver.
-    #[inline]
-    fn cached_range(&self, node: &Node) -> Range<usize> {
-        match node.slab {
-            NONE => self.pages.inside(node.offset..node.offset + node.size),
-            _ if node.is_whole_slab() => 0..node.size,
-            _ => 0..0,
-        }
-    }
-
-    #[inline]
-    fn list(&mut self, id: u32) {
-        let class = class_of(self.node(id).size);
-        let head = self.free_lists.head(class);
-        let node = self.node(id);
-        (node.free, node.earlier, node.later) = (true, NONE, head);
-        if head != NONE {
-            self.node(head).earlier = id;
-        }
-        self.free_lists.set_head(class, id);
-
-        let cached = self.cached_range(&self.nodes[id as usize]).len();
-        if cached > 0 {
-            self.cached_bytes += cached;
-            self.node(id).cached = self.cached.len() as u32;
-            self.cached.push(id);
-        }
-    }
-
-    #[inline]
-    fn unlist(&mut self, id: u32) {
-        let node = self.node(id);
-        node.free = false;
-        let &mut Node { size, earlier, later, cached, .. } = node;
-        if later != NONE {
-            self.node(later).earlier = earlier;
-        }
-        match earlier {
-            NONE => self.free_lists.set_head(class_of(size), later),
-            _ => self.node(earlier).later = later,
-        }
-
-        if cached != NONE {
-            self.cached_bytes -= self.cached_range(&self.nodes[id as usize]).len();
-            self.cached.swap_remove(cached as usize);
-            if let Some(&moved) = self.cached.get(cached as usize) {
-                self.node(moved).cached = cached;
-            }
-            self.node(id).cached = NONE;
-        }
     }
 }

@@ -9,12 +9,16 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
-use std::thread;
+use std::time::Duration;
 
 use memlane_core::Result;
 
 use super::Timeline;
 use crate::backend::{Gate, Queue, QueueId, StreamPriority, without_giving_way};
+use crate::sync::Backoff;
+
+/// About as long as another thread holds the lock to open or close the queue.
+const SPIN_TIMEOUT: Duration = Duration::from_micros(20);
 
 #[derive(Debug)]
 pub(crate) struct LazyQueue {
@@ -43,6 +47,11 @@ impl LazyQueue {
 
     pub(crate) fn is_borrowed(&self) -> bool {
         self.borrowed
+    }
+
+    #[inline]
+    pub(super) fn is_retired(&self) -> bool {
+        self.retired.load(SeqCst)
     }
 
     /// See [`Queue::check_not_captured`]. Only a borrowed queue can be, and that is never closed.
@@ -80,7 +89,7 @@ impl Deref for OpenQueue<'_> {
 impl Drop for Closer<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.0.queue.retired.load(SeqCst) {
+        if self.0.queue.is_retired() {
             self.0.close();
         }
     }
@@ -109,7 +118,7 @@ impl Timeline {
         if keep {
             self.queue.kept.store(true, SeqCst);
         }
-        if self.queue.retired.load(SeqCst) {
+        if self.queue.is_retired() {
             self.queue.gate.check_process()?;
         }
         Ok(self.open()?.id())
@@ -127,15 +136,22 @@ impl Timeline {
 
     #[cold]
     fn reopen(&self) -> Result<()> {
-        let Ok(mut slot) = self.queue.slot.try_write() else {
-            // Another thread has opened it, or is about to find it closed as we did.
-            thread::yield_now();
-            return Ok(());
-        };
-        if slot.is_none() {
-            let queue = Queue::with_priority(&self.queue.gate, self.queue.priority)?;
-            self.last_fence().map_or(Ok(()), |fence| queue.wait_for(&fence))?;
-            *slot = Some(queue);
+        // With no lock held, since caches may have to give way, which waits.
+        let queue = Queue::with_priority(&self.queue.gate, self.queue.priority)?;
+        let backoff = Backoff::new(SPIN_TIMEOUT);
+        while self.queue.read().is_none() {
+            let Ok(mut slot) = self.queue.slot.try_write() else {
+                // Another thread is opening it, or is about to find it closed as we did.
+                backoff.snooze();
+                continue;
+            };
+            if slot.is_none() {
+                if let Some(fence) = self.last_fence() {
+                    without_giving_way(|| queue.wait_for(&fence))?;
+                }
+                *slot = Some(queue);
+            }
+            break;
         }
         Ok(())
     }

@@ -143,6 +143,10 @@ impl Timeline {
         // Not `fetch_max`, which ThreadSanitizer cannot see, so it would report ordered work as racing.
         let _ =
             self.completed.fetch_update(AcqRel, Acquire, |known| (count > known).then_some(count));
+        // No later mark will sweep these out, and on OpenCL an event keeps its queue alive.
+        if self.queue.is_retired() {
+            self.marks.lock().retain(|mark| mark.count > count);
+        }
     }
 
     /// Readies `queue` to be closed: an event follows all its unfinished work.

@@ -16,6 +16,7 @@ use crate::harness::*;
 tests![
     a_dropped_stream_is_gone_though_memory_that_it_used_is_kept,
     a_dropped_stream_leaves_no_thread.on(&[Cpu]).when(Usage::can_be_measured).isolated(),
+    a_dropped_stream_keeps_no_event_that_has_passed,
     dropping_a_busy_stream_does_not_wait_and_its_work_goes_on.when(can_stall),
     memory_of_a_dropped_stream_waits_for_no_other.when(can_stall),
     memory_of_a_dropped_stream_may_be_used_by_many_threads,
@@ -116,6 +117,19 @@ fn a_dropped_stream_leaves_no_thread(ctx: &Context) -> Outcome {
     while threads()? > before {
         thread::sleep(Duration::from_millis(5));
     }
+    Ok(())
+}
+
+fn a_dropped_stream_keeps_no_event_that_has_passed(ctx: &Context) -> Outcome {
+    // Before counting starts, the pool takes what it keeps.
+    let _first = DeviceBuffer::<u8>::zeros(ctx, 4);
+    let count = |call| testing::count(ctx, call);
+    count(Call::Record);
+    let made = (0..20).map(|_| DeviceBuffer::<u8>::try_zeros(&ctx.create_stream()?, 4));
+    let kept = made.collect::<Result<Vec<_>, _>>()?;
+    kept.iter().try_for_each(|buffer| buffer.to_vec().map(drop))?;
+    let (made, released) = (count(Call::Record) + count(Call::Create), count(Call::Release));
+    assert!(made <= released, "{made} events and queues were made, and {released} released");
     Ok(())
 }
 

@@ -117,14 +117,23 @@ impl AtomicFile {
     fn copy(&self) -> io::Result<()> {
         match File::create_new(&self.destination) {
             Ok(file) => {
-                let outcome = self.temp.copy_to(&file).and_then(|_| os::sync(&file));
-                outcome.inspect_err(|_| drop(fs::remove_file(&self.destination)))
+                self.fill_new(&file).inspect_err(|_| drop(fs::remove_file(&self.destination)))
             }
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
                 overwrite(&self.destination, &self.temp)
             }
             Err(cause) => Err(cause),
         }
+    }
+
+    /// Another saver can find the file as soon as it is made, and may even overwrite it first.
+    fn fill_new(&self, file: &File) -> io::Result<()> {
+        os::exclude_other_savers(file);
+        let len = self.temp.copy_to(file)?;
+        if file.metadata()?.len() > len {
+            file.set_len(len)?;
+        }
+        os::sync(file)
     }
 }
 

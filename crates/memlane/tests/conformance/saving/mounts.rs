@@ -8,6 +8,7 @@ use super::*;
 
 tests![
     files_are_written_whichever_calls_a_mount_lacks.on(&[Cpu]).when(can_filter),
+    savers_of_one_new_file_take_turns_with_no_rename.on(&[Cpu]).when(can_filter),
     a_rename_that_fails_for_another_reason_keeps_the_old_file.on(&[Cpu]).when(can_filter),
     old_contents_that_cannot_be_put_back_are_kept_and_named.on(&[Cpu]).when(can_filter),
     a_file_that_is_a_mount_point_is_written.on(&[Cpu]).when(can_mount),
@@ -102,6 +103,20 @@ fn files_are_written_whichever_calls_a_mount_lacks(ctx: &Context) -> Outcome {
             assert_eq!(fs::metadata(path)?.permissions(), expected, "without {calls:?}");
         }
         assert_eq!(names_in(&folder)?, ["data.bin", "new", "plain"]);
+    }
+    Ok(())
+}
+
+fn savers_of_one_new_file_take_turns_with_no_rename(ctx: &Context) -> Outcome {
+    let versions = [1, 2, 3, 4].map(|saver| vec![saver; usize::from(saver) * 200 * KIB]);
+    let (folder, calls) = (tempdir()?, [RENAME, UNNAMED].concat());
+    for path in (0..10).map(|round| folder.path().join(round.to_string())) {
+        thread::scope(|scope| {
+            for data in &versions {
+                scope.spawn(|| without(&calls, libc::ENOSYS, || save(ctx, data, &path)).unwrap());
+            }
+        });
+        assert!(versions.contains(&fs::read(&path)?), "the file is a mix");
     }
     Ok(())
 }

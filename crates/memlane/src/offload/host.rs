@@ -23,13 +23,15 @@ const MIN_LONE: usize = 4 << 20;
 /// The chunks that are pinned at once. The page faults of some then overlap the registration of others,
 /// while another thread's launch waits in the driver behind only a few.
 const LANES: usize = 4;
-/// Less than this is pinned without asking what the host has, which takes some file reads.
-const MIN_CHECKED: usize = 16 << 20;
+/// Asking what the host has takes some file reads, so it is done only once for so many bytes.
+const CHECK_EVERY: usize = 16 << 20;
 /// What is left to the rest of the process, and for the page tables.
 const HEADROOM: usize = 64 << 20;
 
 /// The bytes that calls in progress have been granted and have yet to take from the system.
 static PROMISED: AtomicUsize = AtomicUsize::new(0);
+/// The bytes that have been asked for since the host was last found to have room.
+static UNCHECKED: AtomicUsize = AtomicUsize::new(0);
 
 /// Pins a block for each of `sizes`, none of which is 0, or nothing at all.
 pub(super) fn allocate(stream: &Stream, sizes: &[usize]) -> Result<Vec<Part<u8>>> {
@@ -86,11 +88,18 @@ impl Promise {
             let available = os::available_memory()?.saturating_sub(others + HEADROOM);
             (bytes > available).then_some(available)
         };
-        if bytes < MIN_CHECKED || shortage(others).is_none() {
+        if UNCHECKED.fetch_add(bytes, Relaxed).saturating_add(bytes) < CHECK_EVERY {
             return Ok(promise);
         }
-        stream.shared().pinned.trim()?;
-        let Some(available) = shortage(PROMISED.load(Relaxed) - bytes) else { return Ok(promise) };
+        let mut available = shortage(others);
+        if available.is_some() {
+            stream.shared().pinned.trim()?;
+            available = shortage(PROMISED.load(Relaxed) - bytes);
+        }
+        let Some(available) = available else {
+            UNCHECKED.store(0, Relaxed);
+            return Ok(promise);
+        };
         let message = format!(
             "out of host memory: the copy needs {}, but the host, or this process's cgroup, can spare only {}",
             Bytes(bytes),
@@ -109,5 +118,27 @@ impl Promise {
 impl Drop for Promise {
     fn drop(&mut self) {
         PROMISED.fetch_sub(*self.0.get_mut(), Relaxed);
+    }
+}
+
+#[cfg(all(test, target_os = "linux", target_pointer_width = "64"))]
+mod tests {
+    use super::*;
+    use crate::context::Device;
+
+    #[test]
+    fn more_than_the_host_has_is_refused_whether_one_call_asks_for_it_or_two() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let refusal = |bytes| Promise::new(ctx.stream(), bytes).err().expect("it was granted");
+        let error = refusal(2 * os::total_memory());
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains("cgroup"), "{error}");
+
+        // Nothing is taken from the system, so only the promise stands in the second call's way.
+        let most = os::available_memory().unwrap() / 8 * 5;
+        let first = Promise::new(ctx.stream(), most).unwrap();
+        refusal(most);
+        drop(first);
+        assert_eq!(PROMISED.load(Relaxed), 0);
     }
 }

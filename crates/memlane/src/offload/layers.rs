@@ -17,7 +17,7 @@ use super::Parked;
 use super::parked::Stored;
 use super::plan::Plan;
 use super::restore::{Restorer, scratch_bytes, temporary};
-use crate::backend::ALIGNMENT;
+use crate::backend::{ALIGNMENT, StreamPriority};
 use crate::context::Stream;
 use crate::diagnostics::Bytes;
 use crate::memory::{Allocation, Part, Span, View};
@@ -183,7 +183,8 @@ impl Inner {
             Error::new(ErrorKind::InvalidArgument, message)
         })?;
 
-        let stream = on.context().create_stream()?;
+        // Unpacking is short, and the next layer waits for it, so it goes ahead of long kernels' blocks.
+        let stream = on.context().create_stream_with(StreamPriority::High)?;
         let (mut streamed, mut buffers) = (Vec::new(), Vec::new());
         for (index, layer) in layers.iter_mut().enumerate() {
             match plan.resident[index] {

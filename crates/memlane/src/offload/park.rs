@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use memlane_core::Result;
+use memlane_core::{ErrorKind, Result};
 
 use super::chunk::Chunk;
 use super::host;
@@ -81,15 +81,21 @@ impl Measured {
             }
             start..end
         };
-        let tiles: Vec<_> = sources.iter().map(place).collect();
+        let mut tiles: Vec<_> = sources.iter().map(place).collect();
         let bytes = end * size_of::<u16>();
         let sizes = Part::new(Allocation::pinned(stream, bytes)?.0, bytes);
-        for (source, tiles) in sources.iter().zip(&tiles).filter(|(_, tiles)| !tiles.is_empty()) {
+        for (source, tiles) in
+            sources.iter().zip(&mut tiles).filter(|(_, tiles)| tiles.start < tiles.end)
+        {
             let sizes = sizes.span().part(2 * tiles.start..2 * tiles.end);
             let (plain, packed) = (source.place(), sizes.place());
             let op = Op::Codec { pass: Pass::Measure, plain, bytes: source.bytes, packed };
             // SAFETY: the op reads the source, and writes a size for each tile to memory of our own.
-            unsafe { stream.run_op(&[source.read(), sizes.write()], &op) }?;
+            match unsafe { stream.run_op(&[source.read(), sizes.write()], &op) } {
+                // A device that is too full to load the kernels can still copy.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => *tiles = 0..0,
+                outcome => outcome?,
+            }
         }
         Ok(Self { sizes, tiles })
     }

@@ -12,6 +12,8 @@ use crate::backend::ALIGNMENT;
 use crate::os::HUGE_PAGE;
 
 const MAX_USUAL_SLAB: usize = 256 << 20;
+/// The driver holds other threads' launches up for as long as it takes to pin a slab.
+const MAX_USUAL_PINNED_SLAB: usize = 32 << 20;
 const MEDIUM_BLOCK: usize = 512 << 10;
 const LARGE_BLOCK: usize = 16 << 20;
 const HUGE_BLOCK: usize = 16 * LARGEST_PAGE;
@@ -71,6 +73,7 @@ pub(super) struct Sizing {
     /// The size of the smallest page, where there are pages.
     pub(super) granule: Option<usize>,
     min_large_slab: usize,
+    max_usual_slab: usize,
     /// The largest block or slab.
     pub(super) max_block: usize,
 }
@@ -83,6 +86,7 @@ impl Sizing {
             splits: capabilities.pointers || !on_device,
             granule,
             min_large_slab: if on_device { 16 << 20 } else { 4 << 20 },
+            max_usual_slab: if on_device { MAX_USUAL_SLAB } else { MAX_USUAL_PINNED_SLAB },
             max_block: match on_device {
                 true => capabilities.max_block,
                 false => crate::os::total_memory().min(capabilities.max_pinned_block),
@@ -157,7 +161,7 @@ impl Sizing {
     /// little memory.
     #[inline]
     fn usual_slab(&self, reserved: usize) -> usize {
-        (reserved / 16).clamp(self.min_large_slab, MAX_USUAL_SLAB)
+        (reserved / 16).clamp(self.min_large_slab, self.max_usual_slab)
     }
 
     /// The slab to ask for when no free block holds `size`. With `growing`, requests seem to be

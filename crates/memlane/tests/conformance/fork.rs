@@ -5,11 +5,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use memlane::offload::{Group, Parked};
+
 use crate::harness::*;
 
 tests![
     inherited_objects_are_forked_and_the_parents_data_is_intact.unclean(),
     an_inherited_graph_and_growable_buffer_are_forked.on(&[Cuda, Cpu]).unclean(),
+    an_inherited_group_and_parked_copy_are_forked.on(&[Cuda, Cpu]).unclean(),
     a_child_cannot_open_a_driver_that_its_parent_started.on(&[Cuda, OpenCl]).unclean(),
     // Sanitizers do not follow a fork of several threads whose child starts more.
     a_child_can_use_the_cpu_whatever_its_parents_threads_held
@@ -118,6 +121,25 @@ fn an_inherited_graph_and_growable_buffer_are_forked(ctx: &Context) -> Outcome {
     });
     ctx.stream().replay(&graph, &mut buffer)?;
     assert_eq!(buffer.to_vec()?, [1, 3]);
+    Ok(())
+}
+
+fn an_inherited_group_and_parked_copy_are_forked(ctx: &Context) -> Outcome {
+    let group = Group::new(ctx)?;
+    let buffer = DeviceBuffer::from_slice(&group, &[1_u8, 2])?;
+    let parked = Parked::new(ctx, &buffer)?;
+    group.sleep()?;
+    let (group, buffer, _) = in_fork((group, buffer, parked), |(group, mut buffer, parked)| {
+        [group.wake(), group.sleep(), group.discard()].into_iter().for_each(forked);
+        forked(buffer.to_vec());
+        forked(parked.restore(&group, &mut buffer));
+        forked(DeviceBuffer::<u8>::try_zeros(&group, 1));
+        group.set_keep_host_copy(false);
+        assert!(group.is_asleep());
+        Ok(())
+    });
+    group.wake()?;
+    assert_eq!(buffer.to_vec()?, [1, 2]);
     Ok(())
 }
 

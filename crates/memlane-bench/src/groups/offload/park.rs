@@ -29,6 +29,7 @@ pub(in crate::groups) fn run(bench: &Bench) -> Result<()> {
     for (name, sample, tensors) in [
         ("bf16", &weights.bf16, 32),
         ("bf16", &weights.bf16, 256),
+        ("zeros", &vec![0; weights.bf16.len()], 1),
         ("f32", &weights.f32(), 1),
         ("f16", &weights.f16(), 1),
         ("Q8_0", &weights.q8(), 1),

@@ -1,6 +1,7 @@
 //! A parked copy restores into anything, in order, and its host memory is under control.
 
 use memlane::offload::Parked;
+use memlane_sys::driver::CUresult;
 
 use super::{CHUNK, TILE, large_weights, packs, park, restored, weights};
 use crate::harness::*;
@@ -13,6 +14,7 @@ tests![
     chunks_are_judged_one_by_one.when(is_full_size),
     many_chunks_come_back_again_and_again.on(&[Cuda]).needs_a_card().when(is_full_size),
     parking_and_restoring_need_no_device_memory.when(is_full_size),
+    a_card_too_full_to_load_the_kernels_still_parks.on_stand_in(&[]),
     parking_and_restoring_are_ordered_with_other_streams,
     a_copy_that_runs_ahead_still_waits_for_its_targets_readers.when(is_full_size),
     a_restore_returns_while_its_stream_is_held_up.gated(),
@@ -93,6 +95,17 @@ fn parking_and_restoring_need_no_device_memory(ctx: &Context) -> Outcome {
     parked.restore(ctx, &mut buffer)?;
     assert_same(&buffer.to_vec()?, &data, "at the limit");
     assert_eq!(ctx.stats().peak_bytes, data.len());
+    Ok(())
+}
+
+fn a_card_too_full_to_load_the_kernels_still_parks(ctx: &Context) -> Outcome {
+    let (data, status) = (weights(9 * TILE, 1), CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    stand_in::fail(stand_in::Fault { prefix: "cuModuleLoad", skip: 0, times: u64::MAX, status });
+    let parked = park(ctx, &data)?;
+    assert_eq!(parked.stored_bytes(), data.len());
+    assert_same(&restored(ctx, &parked)?, &data, "unpacked");
+    stand_in::clear_fault();
+    assert!(park(ctx, &data)?.stored_bytes() < data.len());
     Ok(())
 }
 

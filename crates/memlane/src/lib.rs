@@ -15,7 +15,7 @@
 //! | Swap models, or run one that does not fit | [`offload`] |
 //! | Wait, or await | [`Event`], [`Stream::upload_async`], [`Stream::download_async`] |
 //! | Run kernels | [`Module`], [`Kernel`], [`Stream::launch`], [`Graph`] |
-//! | Bound and watch memory | [`Context::set_memory_limit`], [`Context::trim`], [`Stats`] |
+//! | Bound and watch memory | [`Context::set_memory_limit`], [`Context::trim`], [`Stats`], [`tracking`] |
 //! | Work beside other libraries and processes | [`interop`] |
 //!
 //! # Conventions
@@ -92,6 +92,7 @@ pub mod safetensors;
 #[cfg(feature = "unstable-testing")]
 #[doc(hidden)]
 pub mod testing;
+pub mod tracking;
 
 #[doc(no_inline)]
 pub use bytemuck;

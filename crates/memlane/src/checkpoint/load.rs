@@ -9,6 +9,7 @@ use super::{Checkpoint, Tensor, TensorSlice, Tensors};
 use crate::context::Stream;
 use crate::file::{FileLoader, JobFile, Part};
 use crate::memory::{SpanMut, Target, ViewMut};
+use crate::tracking::Caller;
 
 impl Checkpoint {
     /// Puts each tensor in a device buffer of its own. For progress or direct I/O, use
@@ -17,7 +18,9 @@ impl Checkpoint {
     /// # Errors
     /// `OutOfMemory` if the tensors do not fit, and `Io` or `InvalidData` if a file has gone or
     /// changed since it was opened. No tensor is then left on the device.
+    #[track_caller]
     pub fn load(&self, on: &impl AsRef<Stream>) -> Result<Tensors> {
+        let _caller = Caller::enter();
         FileLoader::new(on).load_checkpoint(self)
     }
 }
@@ -38,7 +41,9 @@ impl FileLoader<'_> {
     /// assert_eq!(tensors.len(), 2);
     /// # Ok::<(), memlane::Error>(())
     /// ```
+    #[track_caller]
     pub fn load_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<Tensors> {
+        let _caller = Caller::enter();
         let tensors =
             self.load_tensors(checkpoint.tensors().iter().map(TensorSlice::of).collect())?;
         Ok(Tensors::new(
@@ -54,7 +59,9 @@ impl FileLoader<'_> {
     ///
     /// # Errors
     /// As for [`Checkpoint::load`].
+    #[track_caller]
     pub fn load_slices(&mut self, slices: &[TensorSlice]) -> Result<Vec<Tensor>> {
+        let _caller = Caller::enter();
         self.load_tensors(slices.to_vec())
     }
 

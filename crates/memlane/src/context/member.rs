@@ -13,6 +13,7 @@ use crate::backend::Place;
 use crate::order::Pending;
 use crate::pool::Lease;
 use crate::sync::Mutex;
+use crate::tracking::Holding;
 
 /// The block goes back to the pool when this is dropped. Its buffer holds it, and so does a sleep or a
 /// wake that is copying it, so a buffer may be dropped at any moment without waiting for those.
@@ -28,6 +29,7 @@ pub(crate) struct Member {
     lease: Lease,
     /// Whether the bytes count as live, which sleeping ones do not.
     is_live: AtomicBool,
+    holding: Option<Mutex<Box<Holding>>>,
     /// For each chunk, whether work that may write it has started since the last wake. Tickets order
     /// these stores with the sleep that loads them.
     written: Box<[AtomicBool]>,
@@ -54,6 +56,7 @@ impl Member {
             home: home.for_memory(),
             lease,
             is_live: true.into(),
+            holding: home.shared().memory.accounting.tally.hold(bytes).map(Mutex::new),
             written: (0..bytes.div_ceil(Self::CHUNK)).map(|_| true.into()).collect(),
         });
         residency.add(&member);
@@ -74,6 +77,7 @@ impl Member {
     pub(crate) fn note_asleep(&self) {
         if self.is_live.swap(false, Relaxed) {
             self.home.shared().memory.accounting.remove_live(self.bytes);
+            self.holding.iter().for_each(|holding| holding.lock().resize(0));
         }
     }
 
@@ -82,6 +86,7 @@ impl Member {
         self.written.iter().for_each(|written| written.store(false, Relaxed));
         if !self.is_live.swap(true, Relaxed) {
             self.home.shared().memory.accounting.add_live(self.bytes);
+            self.holding.iter().for_each(|holding| holding.lock().resize(self.bytes));
         }
     }
 }

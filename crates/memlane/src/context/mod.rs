@@ -4,6 +4,7 @@
 
 mod device;
 mod event;
+mod holders;
 #[cfg(feature = "unstable-testing")]
 mod hooks;
 mod limits;

@@ -8,28 +8,33 @@ use memlane_core::Result;
 
 use super::{FileLoader, FileRange};
 use crate::memory::DeviceBuffer;
+use crate::tracking::Site;
 use crate::transfer::{Transfer, TransferError};
 
 impl FileLoader<'static> {
     /// Like [`Self::load`], but returns at once. Progress is reported on the loading thread.
+    #[track_caller]
     pub fn load_async(self, path: impl AsRef<Path>) -> Transfer<DeviceBuffer<u8>> {
         let path = path.as_ref().to_owned();
         self.start(move |loader| loader.load(path))
     }
 
     /// Like [`Self::load_ranges`], but returns at once.
+    #[track_caller]
     pub fn load_ranges_async(self, ranges: &[FileRange]) -> Transfer<Vec<DeviceBuffer<u8>>> {
         let ranges = ranges.to_vec();
         self.start(move |loader| loader.load_ranges(&ranges))
     }
 
+    #[track_caller]
     fn start<V: Send + 'static>(
         mut self,
         load: impl FnOnce(&mut Self) -> Result<V> + Send + 'static,
     ) -> Transfer<V> {
+        let site = Site::current();
         self.stream.clone().start(move |stream| {
             self.stream = stream.map_err(TransferError::alone)?;
-            load(&mut self).map_err(TransferError::alone)
+            site.run(|| load(&mut self)).map_err(TransferError::alone)
         })
     }
 }

@@ -11,6 +11,7 @@ use memlane_core::{Error, Result};
 use super::Input;
 use crate::context::{Activity, Stream};
 use crate::memory::{DeviceBuffer, SpanMut, Target};
+use crate::tracking::Caller;
 
 /// A file that claims no more than this is read to its end, as a pipe is. Those that the system
 /// makes up as they are read claim no size, or one page.
@@ -68,7 +69,9 @@ impl<'a> FileLoader<'a> {
     ///
     /// # Errors
     /// `Io` with the path and the cause, also if the file shrinks or grows meanwhile; `OutOfMemory`.
+    #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<DeviceBuffer<u8>> {
+        let _caller = Caller::enter();
         self.load_whole(path.as_ref())
     }
 
@@ -154,7 +157,9 @@ impl DeviceBuffer<u8> {
     ///
     /// # Errors
     /// As for [`FileLoader::load`].
+    #[track_caller]
     pub fn from_file(on: &impl AsRef<Stream>, path: impl AsRef<Path>) -> Result<Self> {
+        let _caller = Caller::enter();
         FileLoader::new(on).load(path)
     }
 }

@@ -12,6 +12,7 @@ use super::input::{check_range, size_of_file};
 use super::job::JobFile;
 use super::{Extent, FileLoader, Input};
 use crate::memory::DeviceBuffer;
+use crate::tracking::Caller;
 
 /// A range of a file's bytes.
 ///
@@ -52,7 +53,9 @@ impl FileLoader<'_> {
     /// # Errors
     /// `InvalidArgument`, before anything is allocated, if a range is not inside its file. `Io` with
     /// the path and the cause; `OutOfMemory`.
+    #[track_caller]
     pub fn load_ranges(&mut self, ranges: &[FileRange]) -> Result<Vec<DeviceBuffer<u8>>> {
+        let _caller = Caller::enter();
         self.stream.shared().gate.check()?;
         let (mut files, mut known) = (Vec::<&dyn JobFile>::new(), HashMap::new());
         let mut parts = Vec::with_capacity(ranges.len());

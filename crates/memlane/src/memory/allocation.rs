@@ -15,6 +15,7 @@ use crate::diagnostics::trace;
 use crate::order::{Pending, Tracker};
 use crate::pool::{Block, Lease};
 use crate::sync::threads;
+use crate::tracking::Holding;
 
 pub(crate) struct Allocation {
     pub(crate) place: Place,
@@ -30,6 +31,8 @@ pub(crate) struct Allocation {
     pub(crate) limits: Limits,
     /// The host's copy, if this is the device's copy of managed memory.
     pub(super) mirror: Option<Box<Mirror>>,
+    /// A pooled block's part in the report of who holds memory, while that is tracked.
+    holding: Option<Box<Holding>>,
 }
 
 /// Where the bytes came from.
@@ -64,6 +67,7 @@ impl Allocation {
             growable: false,
             limits: Limits::default(),
             mirror: None,
+            holding: None,
         }
     }
 
@@ -120,11 +124,12 @@ impl Allocation {
     #[inline]
     pub(crate) fn of_block(home: &Stream, mut block: Block, bytes: usize) -> Self {
         trace!(bytes, space = ?block.place.space, "allocation");
-        let backing = match block.place.space {
-            Space::Pinned => Backing::PinnedPool(block.lease),
-            _ => Backing::DevicePool(block.lease),
+        let (pool, backing) = match block.place.space {
+            Space::Pinned => (&home.shared().pinned, Backing::PinnedPool(block.lease)),
+            _ => (&home.shared().memory, Backing::DevicePool(block.lease)),
         };
         let mut allocation = Self::new(home, block.place, bytes, backing);
+        allocation.holding = pool.accounting.tally.hold(bytes);
         allocation.tracker.inherit(&mut block.pending, bytes);
         allocation
     }

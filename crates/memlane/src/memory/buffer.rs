@@ -6,6 +6,7 @@ use memlane_core::Result;
 use super::linear::{source, target};
 use super::{Allocation, Part, or_panic};
 use crate::context::Stream;
+use crate::tracking::Caller;
 
 /// Memory on the device that the host cannot read: the everyday kind.
 ///
@@ -45,7 +46,9 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Errors
     /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
+    #[track_caller]
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let mut buffer = Self::unset(stream, len)?;
         stream.fill_span(buffer.part.span_mut(), &[0])?;
@@ -59,8 +62,10 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Safety
     /// No element may be read before it is written. Until then it may hold an earlier buffer's data.
+    #[track_caller]
     #[inline]
     pub unsafe fn uninit(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let _caller = Caller::enter();
         Self::unset(on.as_ref(), len)
     }
 

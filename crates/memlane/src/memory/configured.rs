@@ -15,6 +15,7 @@ use super::{Allocation, PageLockedMemory, Part};
 use crate::backend::Owner;
 use crate::backend::{Backend, Call, Space};
 use crate::context::Stream;
+use crate::tracking::Caller;
 
 /// A buffer with the location and the access limits of a [`MemConfig`], or of a bare [`MemLocation`].
 ///
@@ -74,11 +75,13 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     ///
     /// # Errors
     /// `InvalidArgument` for a location that needs data, `OutOfMemory`, or `SizeOverflow`.
+    #[track_caller]
     pub fn try_zeros(
         on: &impl AsRef<Stream>,
         config: impl Into<MemConfig>,
         len: usize,
     ) -> Result<Self> {
+        let _caller = Caller::enter();
         let (stream, config) = (on.as_ref(), config.into());
         if config.location != MemLocation::AllocOnDevice {
             let message = format!(

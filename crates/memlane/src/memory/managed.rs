@@ -12,6 +12,7 @@ use super::{Allocation, Backing, PageLockedMemory, Part, or_panic};
 use crate::backend::{Call, Gate, Origin, OwnedBlock, Space};
 use crate::context::Stream;
 use crate::pool::address_map::{Layer, Listing};
+use crate::tracking::Caller;
 
 /// Managed memory: kernels use it as device memory, and the host as a slice.
 ///
@@ -54,7 +55,9 @@ impl<T: Pod> DeviceMemory<T> {
     /// # Errors
     /// `SizeOverflow`, or `OutOfMemory`, which includes the case that the process's managed memory
     /// would be more than the device has room for.
+    #[track_caller]
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let gate = &stream.shared().gate;
         let bytes = Allocation::size_for::<T>(stream, len)?;

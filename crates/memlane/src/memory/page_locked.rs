@@ -6,6 +6,7 @@ use memlane_core::Result;
 use super::linear::{continuous, source, target};
 use super::{Allocation, Part, or_panic};
 use crate::context::Stream;
+use crate::tracking::Caller;
 
 /// Host memory that the device copies from and to directly, at the speed of PCIe.
 ///
@@ -50,7 +51,9 @@ impl<T: Pod> PageLockedMemory<T> {
     ///
     /// # Errors
     /// `OutOfMemory`, after which the context still works, or `SizeOverflow`.
+    #[track_caller]
     pub fn try_zeros(on: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        let _caller = Caller::enter();
         let (mut memory, zeroed) = Self::unset(on.as_ref(), len)?;
         if !zeroed {
             memory.part.span_mut().zero_on_host()?;

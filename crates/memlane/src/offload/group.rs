@@ -11,6 +11,7 @@ use memlane_core::{Error, ErrorKind, Result};
 use super::sleep::{self, Contents};
 use crate::context::{Context, Residency, Stream};
 use crate::sync::{Mutex, threads};
+use crate::tracking::Caller;
 
 /// A stream whose buffers can sleep: they move to the host and give their device memory back, and
 /// later return to the same addresses. So a model's own structs, and its graphs, stay as they are.
@@ -67,7 +68,9 @@ impl Group {
     /// to spare. `InvalidArgument` during a [`lend`](crate::interop::lend) of its memory, or while an
     /// export of it lives. The group is then still awake. If only giving the memory back fails, it is
     /// asleep, and loses nothing.
+    #[track_caller]
     pub fn sleep(&self) -> Result<()> {
+        let _caller = Caller::enter();
         let _turn = self.turn()?;
         sleep::sleep(&self.stream, &self.residency, Contents::Parked)
     }

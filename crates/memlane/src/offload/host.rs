@@ -17,6 +17,7 @@ use crate::diagnostics::Bytes;
 use crate::memory::{Allocation, Backing, Part};
 use crate::os;
 use crate::sync::Mutex;
+use crate::tracking::Site;
 
 /// Smaller chunks share slabs, since each registration costs driver calls.
 const MIN_LONE: usize = 4 << 20;
@@ -47,12 +48,13 @@ pub(super) fn allocate(stream: &Stream, sizes: &[usize]) -> Result<Vec<Part<u8>>
     let blocks: Vec<_> = sizes.iter().map(|_| Mutex::new(None)).collect();
     let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
     let large = sizes.iter().filter(|&&bytes| bytes >= MIN_LONE).count();
+    let site = Site::current();
     shared.thread_pool.for_each(large.clamp(1, LANES), &|_| {
         while failure.get().is_none()
             && let index = next.fetch_add(1, Relaxed)
             && let Some(&bytes) = sizes.get(index)
         {
-            match pin(stream, bytes) {
+            match site.clone().run(|| pin(stream, bytes)) {
                 Ok(block) => *blocks[index].lock() = Some(block),
                 Err(error) => _ = failure.set(error),
             }

@@ -21,6 +21,7 @@ use crate::backend::{ALIGNMENT, StreamPriority};
 use crate::context::Stream;
 use crate::diagnostics::Bytes;
 use crate::memory::{Allocation, Part, Span, View};
+use crate::tracking::Caller;
 
 /// The scratch buffer for unpacking takes at most the budget, divided by this.
 const SCRATCH_DIVISOR: usize = 8;
@@ -93,11 +94,13 @@ impl<T: Pod> Layers<T> {
     /// # Errors
     /// `InvalidArgument` if the budget does not hold the largest layer, with each tensor rounded up to
     /// 256 bytes. `OutOfMemory` if the device has less than the budget.
+    #[track_caller]
     pub fn new(
         on: &impl AsRef<Stream>,
         layers: impl IntoIterator<Item = impl IntoIterator<Item = Parked<T>>>,
         budget_bytes: usize,
     ) -> Result<Self> {
+        let _caller = Caller::enter();
         Allocation::size_for::<T>(on.as_ref(), 0)?;
         let mut all = Vec::new();
         for tensors in layers {

@@ -15,6 +15,7 @@ use super::restore::{Restorer, scratch_bytes, temporary};
 use crate::context::{Activity, Stream};
 use crate::memory::{Source, Span, SpanMut, Target};
 use crate::sync::Mutex;
+use crate::tracking::Caller;
 use crate::transfer::check_lengths;
 
 /// A copy of device memory in pinned host memory, packed if that pays.
@@ -56,7 +57,9 @@ impl<T: Pod> Parked<T> {
     /// # Errors
     /// `OutOfMemory` if the copy would pass the pinned limit, or what the host or the process's cgroup
     /// has to spare.
+    #[track_caller]
     pub fn new(on: &impl AsRef<Stream>, source: &impl Source<T>) -> Result<Self> {
+        let _caller = Caller::enter();
         let stored = Stored::new(on.as_ref(), source.span())?;
         Ok(Self { stored, len: source.len(), element: PhantomData })
     }

@@ -96,6 +96,7 @@ impl Pipeline {
     ///
     /// # Panics
     /// A panic in the source, `work` or the sink stops the pipeline, and then goes on here.
+    #[track_caller]
     pub fn run<T: Pod, U: Pod, E: From<Error> + Send>(
         &self,
         source: ChunkSource<'_, T, E>,

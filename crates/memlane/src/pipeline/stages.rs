@@ -16,11 +16,13 @@ use super::window::Window;
 use crate::context::Stream;
 use crate::memory::DeviceBuffer;
 use crate::sync::threads;
+use crate::tracking::Site;
 
 type Chunk = DeviceBuffer<u8>;
 type Work<'a, E> = &'a mut dyn FnMut(Chunk) -> Result<Chunk, E>;
 
 /// Returns the bytes that the sink took.
+#[track_caller]
 pub(super) fn run<E: From<Error> + Send>(
     stream: &Stream,
     mut feed: Feed<'_, E>,
@@ -31,15 +33,16 @@ pub(super) fn run<E: From<Error> + Send>(
     let mut compute = |chunk| -> Result<Computed, E> {
         Ok(Computed { result: work(chunk)?, work: stream.timeline().now_exactly() })
     };
+    let site = &Site::current();
     let overlapped = thread::scope(|scope| {
         let (uploaded, chunks) = mpsc::channel();
         let (computed, results) = mpsc::channel();
         let (taken, vacancies) = mpsc::channel();
         let (feed, drain) = (&mut feed, &mut drain);
         // The sink's thread is first, since it does nothing until there is a result.
-        let sink =
-            threads::spawn_scoped(scope, "sink", move || empty(drain, results, taken)).ok()?;
-        let filling = move || fill(feed, window, vacancies, uploaded);
+        let emptying = move || site.clone().run(|| empty(drain, results, taken));
+        let sink = threads::spawn_scoped(scope, "sink", emptying).ok()?;
+        let filling = move || site.clone().run(|| fill(feed, window, vacancies, uploaded));
         let source = threads::spawn_scoped(scope, "source", filling).ok()?;
         let worked = relay(chunks, &mut compute, computed);
         // A later stage was on an earlier chunk.

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::transit::Transits;
 use crate::backend::ALIGNMENT;
+use crate::tracking::{Holding, Tally};
 
 /// Has a cache line to itself, since every allocation writes it.
 #[derive(Debug, Default)]
@@ -27,6 +28,7 @@ pub(crate) struct Accounting {
     pub(crate) reserved: AtomicUsize,
     pub(crate) limit: AtomicUsize,
     pub(crate) driver_allocations: AtomicU64,
+    pub(crate) tally: Tally,
 }
 
 impl Accounting {
@@ -79,12 +81,18 @@ pub(crate) struct Reservation {
     accounting: Arc<Accounting>,
     reserved: usize,
     live: usize,
+    holding: Option<Box<Holding>>,
 }
 
 impl Reservation {
     /// Takes over `reserved` bytes that the accounting already counts.
     pub(super) fn new(accounting: &Arc<Accounting>, reserved: usize) -> Self {
-        Self { accounting: Arc::clone(accounting), reserved, live: 0 }
+        Self {
+            accounting: Arc::clone(accounting),
+            reserved,
+            live: 0,
+            holding: accounting.tally.hold(0),
+        }
     }
 
     pub(crate) fn empty(accounting: &Arc<Accounting>) -> Self {
@@ -112,6 +120,9 @@ impl Reservation {
         self.accounting.remove_live(self.live);
         self.accounting.add_live(bytes);
         self.live = bytes;
+        if let Some(holding) = &mut self.holding {
+            holding.resize(bytes);
+        }
     }
 }
 

@@ -248,6 +248,6 @@ impl Pool {
         } else if asked > self.sizing.max_block {
             message += &format!("; one allocation holds at most {}", Bytes(self.sizing.max_block));
         }
-        Error::new(ErrorKind::OutOfMemory, message)
+        Error::new(ErrorKind::OutOfMemory, message + &self.accounting.tally.largest())
     }
 }

@@ -7,6 +7,7 @@ use memlane_core::{Error, ErrorKind, MemConfig, MemLocation, Result};
 
 use crate::context::Stream;
 use crate::memory::{ConfiguredBuffer, DeviceBuffer, PageLockedMemory, has_flags};
+use crate::tracking::Caller;
 
 impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     /// Makes a copy of `data`, for `CopyToDevice` or `ForceCopyToDevice`.
@@ -14,11 +15,13 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     /// # Errors
     /// `OutOfMemory`, or `InvalidArgument` for the other locations: `AllocOnDevice` takes no data,
     /// and `KeepInPlace` needs data that it may write.
+    #[track_caller]
     pub fn from_slice(
         on: &impl AsRef<Stream>,
         config: impl Into<MemConfig>,
         data: &[T],
     ) -> Result<Self> {
+        let _caller = Caller::enter();
         let (stream, config) = (on.as_ref(), config.into());
         let refuse = |message: &str| Err(Error::new(ErrorKind::InvalidArgument, message));
         let part = match config.location {
@@ -47,11 +50,13 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     ///
     /// # Errors
     /// `AlreadyRegistered` if any of the bytes is pinned or managed already, or as for `from_slice`.
+    #[track_caller]
     pub fn from_mut_slice(
         on: &impl AsRef<Stream>,
         config: impl Into<MemConfig>,
         data: &'a mut [T],
     ) -> Result<Self> {
+        let _caller = Caller::enter();
         let config = config.into();
         match config.location {
             MemLocation::KeepInPlace => Self::keeping_slice(on.as_ref(), config, data),
@@ -64,11 +69,13 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
     ///
     /// # Errors
     /// As for `from_mut_slice`.
+    #[track_caller]
     pub fn from_vec(
         on: &impl AsRef<Stream>,
         config: impl Into<MemConfig>,
         data: Vec<T>,
     ) -> Result<Self> {
+        let _caller = Caller::enter();
         let config = config.into();
         match config.location {
             MemLocation::KeepInPlace => Self::keeping_vec(on.as_ref(), config, data),

@@ -15,6 +15,7 @@ use crate::memory::{
 };
 use crate::os;
 use crate::staging::{Direct, Grain, Threads, memcpy};
+use crate::tracking::Caller;
 
 impl Stream {
     /// Copies a slice into memory. It returns once the slice has been read; later work on the
@@ -141,8 +142,10 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Errors
     /// `OutOfMemory`, after which the context still works.
+    #[track_caller]
     #[doc(alias = "clone_htod")]
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let mut buffer = Self::unset(stream, data.len())?;
         stream.upload(data, &mut buffer)?;
@@ -155,7 +158,9 @@ impl<T: Pod> PageLockedMemory<T> {
     ///
     /// # Errors
     /// `OutOfMemory`, after which the context still works.
+    #[track_caller]
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let (mut memory, _) = Self::unset(stream, data.len())?;
         stream.upload(data, &mut memory)?;
@@ -168,7 +173,9 @@ impl<T: Pod> DeviceMemory<T> {
     ///
     /// # Errors
     /// As for [`Self::try_zeros`].
+    #[track_caller]
     pub fn from_slice(on: &impl AsRef<Stream>, data: &[T]) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let mut memory = Self::try_zeros(stream, data.len())?;
         stream.upload(data, &mut memory)?;

@@ -67,6 +67,7 @@ mod slabs;
 mod slots;
 mod staging;
 mod timing;
+mod tracking;
 
 fn main() -> std::process::ExitCode {
     harness::run()

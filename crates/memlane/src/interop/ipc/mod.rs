@@ -15,6 +15,7 @@ use crate::backend::ext::{IpcKey, ipc};
 use crate::backend::{BackendKind, Call, Origin, OwnedBlock, Space};
 use crate::context::Stream;
 use crate::memory::{Allocation, Backing, DeviceBuffer, Part};
+use crate::tracking::Caller;
 
 /// Lets another process of this machine open one buffer, on CUDA or the CPU backend.
 ///
@@ -53,11 +54,13 @@ impl ShareHandle {
     ///
     /// # Errors
     /// `OutOfMemory` or `SizeOverflow`; `Unsupported` on OpenCL.
+    #[track_caller]
     #[doc(alias = "cudaIpcGetMemHandle")]
     pub fn allocate<T: Pod>(
         on: &impl AsRef<Stream>,
         len: usize,
     ) -> Result<(DeviceBuffer<T>, Self)> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let (shared, bytes) = (stream.shared(), Allocation::size_for::<T>(stream, len)?);
         let (gate, backend) = (&shared.gate, shared.device.backend());

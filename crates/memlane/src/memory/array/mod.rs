@@ -15,6 +15,7 @@ use super::sealed::{Holds, Sealed, Spanned, Writable};
 use super::{Allocation, Memory, Part, Source, Span, SpanMut, Target, or_panic};
 use crate::backend::{ArrayLayout, Space};
 use crate::context::Stream;
+use crate::tracking::Caller;
 pub use dimension::{Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3};
 pub use element::ArrayElement;
 pub use texture::Texture;
@@ -68,7 +69,9 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
     /// # Errors
     /// `SizeOverflow`, `OutOfMemory`, or `Unsupported` if the device has no arrays of this element
     /// or of so long an axis.
+    #[track_caller]
     pub fn try_zeros(on: &impl AsRef<Stream>, dim: D) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let mut array = Self::unset(stream, dim)?;
         stream.fill_span(array.span_mut(), bytemuck::bytes_of(&T::zeroed()))?;

@@ -15,6 +15,7 @@ use super::{Allocation, Backing, Part, Span, SpanMut};
 use crate::context::Stream;
 use crate::memory::size_of_slice;
 use crate::sync::Mutex;
+use crate::tracking::Caller;
 use mapping::Mapping;
 
 /// Device memory that grows and shrinks without moving, so growing copies nothing.
@@ -71,7 +72,9 @@ impl<T: Pod> GrowableBuffer<T> {
     ///
     /// # Errors
     /// `Unsupported` on OpenCL, `SizeOverflow`, or `OutOfMemory` if no addresses are left.
+    #[track_caller]
     pub fn new(on: &impl AsRef<Stream>, max_len: usize) -> Result<Self> {
+        let _caller = Caller::enter();
         let stream = on.as_ref();
         let bytes = Allocation::size_for::<T>(stream, max_len)?;
         let mapping = Mapping::new(&stream.shared().gate, &stream.shared().memory, bytes)?;

@@ -17,6 +17,7 @@ use crate::context::Stream;
 use crate::memory::{DeviceBuffer, Source, Span, Target};
 use crate::staging::Grain;
 use crate::staging::Host;
+use crate::tracking::Caller;
 pub use shape::{Pitch, Region};
 use shape::{Shape, Side};
 
@@ -239,8 +240,10 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Errors
     /// `SizeOverflow`, or `OutOfMemory`.
+    #[track_caller]
     #[doc(alias = "cudaMallocPitch", alias = "cudaMalloc3D")]
     pub fn pitched(on: &impl AsRef<Stream>, extent: [usize; 3]) -> Result<(Self, Pitch)> {
+        let _caller = Caller::enter();
         let step = ALIGNMENT >> size_of::<T>().trailing_zeros().min(ALIGNMENT.ilog2());
         let layout = extent[0].checked_next_multiple_of(step).and_then(|row| {
             let plane = row.checked_mul(extent[1])?;

@@ -3,7 +3,7 @@
 use memlane_core::{Error, ErrorKind, Result};
 
 use super::{Dtype, Element, TensorInfo, TensorSlice};
-use crate::memory::{DeviceBuffer, View, ViewMut};
+use crate::memory::{CastError, DeviceBuffer, View, ViewMut};
 
 /// A named tensor in device memory: dense, in row-major order, and aligned as any buffer is.
 ///
@@ -66,6 +66,16 @@ impl Tensor {
     pub fn into_buffer<T: Element>(self) -> Result<DeviceBuffer<T>> {
         self.check::<T>()?;
         self.data.cast()
+    }
+
+    /// Like [`into_buffer`](Self::into_buffer), but a tensor of another type comes back in the error.
+    pub fn try_into_buffer<T: Element>(self) -> Result<DeviceBuffer<T>, CastError<Self>> {
+        match self.check::<T>() {
+            Ok(()) => {
+                Ok(self.data.cast().expect("a tensor is whole, aligned elements of its type"))
+            }
+            Err(error) => Err(CastError::new(error, self)),
+        }
     }
 
     /// Its data, whatever the dtype.

@@ -17,6 +17,10 @@ tests![
     a_block_that_is_both_read_and_written_is_refused,
     a_bad_table_is_refused_and_changes_nothing,
     a_block_copy_is_ordered_like_any_other,
+    a_batch_of_slices_reaches_its_targets_and_no_other_byte,
+    small_slices_go_up_in_a_few_calls.on(&[Cpu, Cuda]),
+    a_batch_of_slices_needs_no_spare_memory,
+    a_batch_with_one_wrong_length_changes_nothing,
 ];
 
 fn on_slices<T: Copy>(source: &[T], target: &mut [T], len: usize, table: &[(usize, usize)]) {
@@ -190,5 +194,56 @@ fn a_block_copy_is_ordered_like_any_other(ctx: &Context) -> Outcome {
     table.fill((0, 0));
     ctx.stream().upload(&[2; 80], &mut source)?;
     assert_eq!(target.to_vec()?, [1; 80]);
+    Ok(())
+}
+
+fn a_batch_of_slices_reaches_its_targets_and_no_other_byte(ctx: &Context) -> Outcome {
+    // On the device, the small ones are too much to be packed at once.
+    let (room, mut random) = (70 * KIB, Random(1));
+    for (kind, count) in
+        Kind::ALL.map(|kind| (kind, 9)).into_iter().chain([(Kind::Device, scaled(200))])
+    {
+        let (data, mut expected) = (noise::<u8>(count * room, 1), noise::<u8>(count * room, 2));
+        let mut memory = kind.holding(ctx.stream(), &expected)?;
+        let parts: Vec<_> = (0..count)
+            .map(|at| at % 5..at % 5 + random.below(room - 5) * (at % 9).min(1))
+            .collect();
+        let mut all = memory.all_mut();
+        let mut rooms = all.chunk_views_mut(room);
+        let mut targets: Vec<_> =
+            rooms.iter_mut().zip(&parts).map(|(room, part)| room.view_mut(part.clone())).collect();
+        let sources = || data.chunks(room).zip(&parts).map(|(room, part)| &room[part.clone()]);
+        ctx.stream().upload_batch(sources().zip(&mut targets))?;
+        for ((room, part), source) in expected.chunks_mut(room).zip(&parts).zip(sources()) {
+            room[part.clone()].copy_from_slice(source);
+        }
+        assert_same(&memory.read()?, &expected, format_args!("{kind:?}"));
+    }
+    Ok(())
+}
+
+fn small_slices_go_up_in_a_few_calls(ctx: &Context) -> Outcome {
+    let (data, mut buffer) = (noise::<u32>(3000, 3), DeviceBuffer::<u32>::zeros(ctx, 3000));
+    let before = testing::count(ctx, Call::Enqueue);
+    ctx.stream().upload_batch(data.chunks(3).zip(&mut buffer.chunk_views_mut(3)))?;
+    assert_eq!(testing::count(ctx, Call::Enqueue) - before, 2);
+    assert_same(&buffer.to_vec()?, &data, format_args!("1,000 slices"));
+    Ok(())
+}
+
+fn a_batch_of_slices_needs_no_spare_memory(ctx: &Context) -> Outcome {
+    ctx.set_memory_limit(2 * MIB);
+    let (data, mut full) = (noise::<u8>(2 * MIB, 4), DeviceBuffer::<u8>::zeros(ctx, 2 * MIB));
+    ctx.stream().upload_batch(data.chunks(60 * KIB).zip(&mut full.chunk_views_mut(60 * KIB)))?;
+    assert_same(&full.to_vec()?, &data, format_args!("under a full limit"));
+    Ok(())
+}
+
+fn a_batch_with_one_wrong_length_changes_nothing(ctx: &Context) -> Outcome {
+    let mut buffer = DeviceBuffer::<u8>::zeros(ctx, 5);
+    let outcome =
+        ctx.stream().upload_batch([&[1, 1][..]; 3].into_iter().zip(&mut buffer.chunk_views_mut(2)));
+    assert_refused(outcome, ErrorKind::LengthMismatch, &["pair 2"]);
+    assert_eq!(buffer.to_vec()?, [0; 5]);
     Ok(())
 }

@@ -51,7 +51,8 @@ fn typed_access_needs_the_dtype_of_the_file() {
     assert_eq!(tensor.view_mut::<u16>().unwrap_err().kind(), ErrorKind::InvalidArgument);
 
     context().stream().fill(&mut tensor.view_mut().unwrap(), f16::ONE).unwrap();
-    let buffer = tensors.take("w").unwrap().into_buffer::<f16>().unwrap();
+    let kept = tensors.take("w").unwrap().try_into_buffer::<f32>().unwrap_err().into_inner();
+    let buffer = kept.into_buffer::<f16>().unwrap();
     assert!(tensors.is_empty() && tensors.get("w").is_err() && tensors.iter().next().is_none());
     drop(tensors);
     assert_eq!(buffer.to_vec().unwrap(), [f16::ONE; 2]);

@@ -8,6 +8,7 @@
 
 mod runs;
 mod table;
+mod upload;
 
 use std::ptr;
 

@@ -1,4 +1,4 @@
-//! Allocating and dropping, with nothing written: `uninit` beside the peers' own such calls.
+//! Allocating and dropping. All rows but one write nothing: `uninit` beside the peers' own such calls.
 
 use std::hint::black_box;
 use std::sync::{Arc, Barrier};
@@ -170,8 +170,42 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
     let later = context.stats().driver_allocations.saturating_sub(1);
     bench.report(row.require(later == 0, format!("{later} driver allocations once warm [0]")));
 
+    zeros(bench)?;
     crowded(bench, "allocate, 100,000 live", false)?;
     crowded(bench, "replace one of 100,000 live", true)
+}
+
+/// The safe calls, which also fill. Each buffer, of a random size, replaces a random one of 64.
+fn zeros(bench: &Bench) -> Result<()> {
+    fn replace<B>(calls: usize, make: impl Fn(usize) -> Result<B>) -> Result<()> {
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut live: [Option<B>; 64] = std::array::from_fn(|_| None);
+        for _ in 0..calls {
+            live[random.usize(..64)] = Some(make(random.usize(KIB..=MIB))?);
+        }
+        Ok(())
+    }
+    let (calls, context) = (bench.scaled(4096), bench.context()?);
+    let mut race = bench.race("zeros, 1 KiB to 1 MiB", Unit::Calls);
+    race.enter(OURS, move |lap| {
+        lap.time(calls, || {
+            replace(calls, |bytes| Ok(DeviceBuffer::<u8>::try_zeros(&context, bytes)?))?;
+            Ok(context.stream().synchronize()?)
+        })
+    });
+    if let Some(cuda) = &bench.cuda {
+        for (label, tracked) in [("cudarc", true), ("cudarc untracked", false)] {
+            let stream = cuda.cudarc(tracked)?.new_stream()?;
+            race.enter(label, move |lap| {
+                lap.time(calls, || {
+                    replace(calls, |bytes| Ok(stream.alloc_zeros::<u8>(bytes)?))?;
+                    Allocator::synchronize(&stream)
+                })
+            });
+        }
+    }
+    bench.report(race.run());
+    Ok(())
 }
 
 /// Allocates among many live buffers, and as many holes. With `replaces`, each new buffer takes the

@@ -91,7 +91,10 @@ fn fail_each_in_turn(
                     let is_the_fault = error.code() == Some(status.0 as i32)
                         || status == CUresult::CUDA_ERROR_OUT_OF_MEMORY
                             && error.kind() == ErrorKind::OutOfMemory;
-                    assert!(is_the_fault, "{what}: {error}");
+                    // A pool that cannot learn of virtual memory goes on with slabs, and has no groups.
+                    let is_on_slabs = ["cuDeviceGetAttribute", "cuMemGet"].contains(&prefix)
+                        && error.kind() == ErrorKind::Unsupported;
+                    assert!(is_the_fault || is_on_slabs, "{what}: {error}");
                 }
                 if !may_leak {
                     assert_comes_back_to(held, &what);

@@ -1,6 +1,7 @@
 //! What every call does first: it readies the thread, and checks the stream and the slices.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
 use cudarc::driver::{CudaSlice, CudaStream, DeviceRepr, DeviceSlice, result};
@@ -55,9 +56,18 @@ impl<'a> Call<'a> {
         self.stream.context().check_err().map_err(from_cudarc)
     }
 
-    pub(crate) fn has_unfinished_work(&self) -> bool {
+    /// Whether the stream still has unfinished work after `grace`.
+    pub(crate) fn stays_busy(&self, grace: Duration) -> bool {
+        let start = Instant::now();
         // SAFETY: the stream is live.
-        unsafe { sys::cuStreamQuery(self.stream.cu_stream()) == CUresult::CUDA_ERROR_NOT_READY }
+        while unsafe { sys::cuStreamQuery(self.stream.cu_stream()) }
+            == CUresult::CUDA_ERROR_NOT_READY
+        {
+            if start.elapsed() >= grace {
+                return true;
+            }
+        }
+        false
     }
 
     /// # Safety

@@ -4,6 +4,8 @@ mod borrowable;
 mod borrowing;
 mod call;
 mod cards;
+#[cfg(feature = "safetensors")]
+mod checkpoints;
 mod error;
 mod files;
 mod lendable;

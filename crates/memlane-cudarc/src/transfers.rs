@@ -10,6 +10,7 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 use cudarc::driver::{
@@ -21,11 +22,13 @@ use crate::call::Call;
 use crate::cards::{buffers_pageable_memory, stream_for};
 use crate::error::from_cudarc;
 
-/// Transfers of up to this many bytes are left to the driver.
-const MAX_DIRECT: usize = 256 << 10;
-/// The driver can buffer an upload of up to this many bytes without waiting for a busy stream. Those
-/// are left to it too, so that they hold the caller up no longer than they did.
-const MAX_BUFFERED: usize = 1 << 20;
+/// Downloads of up to this many bytes are left to the driver.
+const MAX_DIRECT_DOWNLOAD: usize = 256 << 10;
+/// Uploads gain from staging later, since only ours end with a wait.
+const MAX_DIRECT_UPLOAD: usize = 640 << 10;
+/// The driver can buffer a shorter upload than this without waiting for a busy stream. Behind
+/// unfinished work those are left to it too, so that they hold the caller up no longer than they did.
+const MIN_UNBUFFERED: usize = 4 << 20;
 
 /// Copies a slice to the device. It returns once `source` has been read.
 ///
@@ -61,7 +64,7 @@ pub fn download<T: Pod>(
     call.check_events()?;
     // SAFETY: the address is that of `source`, as long as `target`, and is only read.
     unsafe {
-        if size_of_val(target) <= MAX_DIRECT {
+        if size_of_val(target) <= MAX_DIRECT_DOWNLOAD {
             call.download_directly(address, target)?;
         } else {
             call.visit(address, target.len(), |ours, source| ours.download(&source, target))?;
@@ -92,7 +95,7 @@ pub fn from_slice<T: Pod + DeviceRepr>(
 /// `OutOfMemory` if the host has no room, or as for [`upload`].
 #[doc(alias = "clone_dtoh")]
 pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> Result<Vec<T>> {
-    if source.num_bytes() <= MAX_DIRECT {
+    if source.num_bytes() <= MAX_DIRECT_DOWNLOAD {
         let mut vec = vec![T::zeroed(); source.len()];
         return download(stream, source, &mut vec).map(|()| vec);
     }
@@ -126,9 +129,11 @@ impl Call<'_> {
         let (address, record) = target.device_ptr_mut(self.stream);
         self.check_events()?;
         let bytes = size_of_val(source);
+        // Long enough for the end of an earlier upload, and short beside the driver's own copy.
+        let grace = Duration::from_nanos(bytes as u64 / 64);
         // SAFETY: the address is that of `target`, as long as `source`, and was taken for writing.
         unsafe {
-            if bytes <= MAX_DIRECT || (bytes <= MAX_BUFFERED && self.has_unfinished_work()) {
+            if bytes <= MAX_DIRECT_UPLOAD || (bytes < MIN_UNBUFFERED && self.stays_busy(grace)) {
                 self.upload_directly(bytemuck::cast_slice(source), address)?;
             } else {
                 self.visit(address, source.len(), |ours, mut target| {

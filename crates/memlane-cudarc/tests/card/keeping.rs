@@ -23,7 +23,7 @@ fn card_is_held() -> Result<bool> {
 
 fn calls_share_their_pinned_memory_and_release_frees_the_card() -> Result<()> {
     // Too long to be left to the driver.
-    const LEN: usize = 300_000;
+    const LEN: usize = 1 << 20;
     let theirs = CudaContext::new(0)?;
     let ours = memlane_cudarc::context(&theirs)?;
     let mut pinned_when_warm = 0;

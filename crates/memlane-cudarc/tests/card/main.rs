@@ -1,7 +1,8 @@
-//! The adapter on a real card. Without one its tests are ignored, unless `MEMLANE_TEST_REQUIRE`
-//! names `cuda`.
+//! The adapter on a card, or else on the stand-in driver. With neither its tests are ignored, unless
+//! `MEMLANE_TEST_REQUIRE` names `cuda`.
 
 mod borrowing;
+mod checkpoints;
 mod keeping;
 mod lending;
 mod threads;
@@ -80,14 +81,20 @@ fn assert_refused<T>(outcome: memlane::Result<T>, kind: ErrorKind, word: &str) {
     assert!(error.kind() == kind && error.to_string().contains(word), "{error:?}");
 }
 
+/// Parts of the names of the tests that need more than the stand-in has.
+const NEED_A_CARD: [&str; 4] = ["another_context", "not_primary", "its_replays", "thousand"];
+
 fn main() -> ExitCode {
+    memlane_stand_in::install();
     let required = std::env::var("MEMLANE_TEST_REQUIRE")
         .is_ok_and(|list| list.to_lowercase().contains("cuda"));
     let absent = Device::find("cuda")
         .is_err_and(|error| matches!(error.kind(), ErrorKind::DriverMissing | ErrorKind::NoDevice));
     let trial = |name: String, test: Box<dyn FnOnce() -> Result<()> + Send>| {
+        let is_beyond_stand_in =
+            memlane_stand_in::is_installed() && NEED_A_CARD.iter().any(|part| name.contains(part));
         Trial::test(name, || test().map_err(|error| format!("{error:?}").into()))
-            .with_ignored_flag(absent && !required)
+            .with_ignored_flag((absent && !required) || is_beyond_stand_in)
     };
 
     // These come first, since they need a process in which nothing else holds the card.
@@ -97,6 +104,7 @@ fn main() -> ExitCode {
         .collect();
     for (topic, tests) in [
         ("borrowing", borrowing::TESTS),
+        ("checkpoints", checkpoints::TESTS),
         ("lending", lending::TESTS),
         ("threads", threads::TESTS),
         ("transfers", transfers::TESTS),

@@ -59,7 +59,7 @@ fn no_read_is_stale_in_a_thousand_hand_overs_on_each_kind_of_stream(card: &Card)
     let len = |round: u32| match round {
         1 => 16 << 20,
         _ if round.is_multiple_of(20) => 1 << 20,
-        _ => (65 << 10) + round as usize * 61,
+        _ => (161 << 10) + round as usize * 61,
     };
     let mut data = vec![0_u32; 16 << 20];
     let reader = card.theirs.new_stream()?;
@@ -129,7 +129,7 @@ fn a_global_capture_survives_every_call_on_another_thread(card: &Card) -> Result
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("data.bin");
     let calls = |kept: &mut Vec<CudaSlice<u8>>| {
-        for len in [4, 512 << 10, 3 << 20] {
+        for len in [4, 1 << 20, 5 << 20] {
             let mut data = vec![5_u8; len];
             let mut slice = from_slice(&stream, &data)?;
             upload(&stream, &data, &mut slice)?;

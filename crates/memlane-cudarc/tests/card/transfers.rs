@@ -21,7 +21,7 @@ pub(crate) const TESTS: Tests<CardTest> = tests![
 
 fn cudarc_and_memlane_see_the_same_data_on_every_kind_of_stream(card: &Card) -> Result<()> {
     for (name, stream) in card.streams()? {
-        for len in [0, 1, 1000, 64 << 10, (64 << 10) + 1, (2 << 20) + 3] {
+        for len in [0, 1, 1000, (64 << 10) + 1, (160 << 10) + 1, (2 << 20) + 3] {
             let data: Vec<u32> = (0..len).map(|at| at ^ len).collect();
             let slice = from_slice(&stream, &data)?;
             assert!(to_vec(&stream, &slice)? == data, "{len} elements on {name}");
@@ -46,7 +46,9 @@ fn a_view_changes_nothing_around_it(card: &Card) -> Result<()> {
 fn transfers_obey_cudarcs_events(card: &Card) -> Result<()> {
     let slow = card.theirs.new_stream()?;
     let streams = card.streams()?;
-    for ((name, stream), len) in streams.iter().flat_map(|it| [(it, 10), (it, 400_000)]) {
+    for ((name, stream), len) in
+        streams.iter().flat_map(|it| [(it, 10), (it, 400_000), (it, 1 << 20)])
+    {
         let mut source = from_slice(stream, &vec![5_u32; len])?;
         let mut target = slow.alloc_zeros::<u32>(len)?;
         card.late_add(&slow, &source.as_view(), &mut target.as_view_mut())?;
@@ -65,7 +67,7 @@ fn transfers_obey_cudarcs_events(card: &Card) -> Result<()> {
 
 fn a_short_upload_does_not_wait_for_a_busy_stream(card: &Card) -> Result<()> {
     let stream = card.theirs.new_stream()?;
-    for len in [4, 64 << 10, 512 << 10] {
+    for len in [4, 64 << 10, 1 << 20, 2 << 20] {
         let (data, mut slice) = (vec![3_u8; len], stream.alloc_zeros(len)?);
         // Whether the call returned while the stream was still busy.
         let mut returns_early = |call: &dyn Fn(&mut CudaSlice<u8>) -> Result<()>| {

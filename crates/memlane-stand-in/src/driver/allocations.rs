@@ -100,11 +100,13 @@ export! {
     Safe cuMemAllocAsync(address: &mut usize, bytes: usize, stream: usize) {
         let stream = state.stream(stream)?;
         let card = state.streams[&stream].card;
-        *address = state.allocate(card, Kind::Pooled, bytes)?;
+        *address = if bytes == 0 { 0 } else { state.allocate(card, Kind::Pooled, bytes)? };
     }
     Safe cuMemFreeAsync(address: usize, stream: usize) {
-        require(state.regions.contains_key(&address), INVALID_VALUE)?;
-        state.submit(stream, |_, _| Ok(super::Work::Free(address)))?;
+        if address != 0 {
+            require(state.regions.contains_key(&address), INVALID_VALUE)?;
+            state.submit(stream, |_, _| Ok(super::Work::Free(address)))?;
+        }
     }
 
     Barred cuMemHostAlloc(address: &mut usize, bytes: usize, flags: u32) {

@@ -45,6 +45,7 @@ fn parameter_sizes(name: &str) -> Option<&'static [usize]> {
         "copy_table" => &[8; 2],
         "copy_span" | "codec_measure" | "codec_pack" | "codec_unpack" => &[8; 3],
         "mix_in" => &[8, 8, 4, 4],
+        "late_add" => &[8, 8, 4],
         "scale" => &[8, 4, 4],
         "locate" => &[8],
         "reverse" | "gate" => &[8, 4],
@@ -161,6 +162,11 @@ impl State {
                     &mut read(source, len)?.into_iter().zip(read(target, len)?).map(mix),
                 )?;
             }
+            ("late_add", _) if !has_run(20_000) => return Ok(false),
+            ("late_add", &[source, target, len]) => {
+                let pairs = read(source, len)?.into_iter().zip(read(target, len)?);
+                write(target, &mut pairs.map(|(new, old)| old.wrapping_add(new)))?;
+            }
             ("scale", &[values, factor, len]) => {
                 let scale = |bits| (f32::from_bits(bits) * f32::from_bits(factor as u32)).to_bits();
                 write(values, &mut read(values, len)?.into_iter().map(scale))?;
@@ -192,6 +198,10 @@ export! {
         let kernels = parse(unsafe { CStr::from_ptr(image) })?;
         state.check_health(state.current()?)?;
         *module = state.create(Object::Module(kernels))?;
+    }
+    Barred cuModuleLoadData(module: &mut usize, image: *const c_char) {
+        // SAFETY: as above.
+        *module = state.create(Object::Module(parse(unsafe { CStr::from_ptr(image) })?))?;
     }
     Barred cuModuleUnload(module: usize) { state.destroy(module)? }
     Barred cuModuleGetFunction(function: &mut usize, module: usize, name: *const c_char) {

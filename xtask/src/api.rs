@@ -103,7 +103,8 @@ fn document(package: &Value, library: &str) -> Result<PathBuf> {
     let mut cargo = command::cargo();
     cargo.env("RUSTC_BOOTSTRAP", "1").env("CARGO_TARGET_DIR", &target);
     cargo.args(["rustdoc", "--quiet", "--lib", "--package", text(&package["name"])]);
-    for feature in features.filter(|feature| !feature.starts_with("unstable-")) {
+    // memlane-candle's `cuda` needs the toolkit, and adds no item.
+    for feature in features.filter(|name| !name.starts_with("unstable-") && *name != "cuda") {
         cargo.args(["--features", feature]);
     }
     command::run(cargo.args(["-Zunstable-options", "--output-format=json"]))?;

@@ -54,7 +54,10 @@ impl Target {
 /// Every target, or those that `only` names. A name is a target's if any has it, else a package's.
 pub(super) fn select(metadata: &Value, only: &[String]) -> Result<Vec<Target>> {
     let mut all = Vec::new();
-    for package in list(&metadata["packages"]).iter().filter(|package| package["name"] != "xtask") {
+    // candle's CUDA code needs the toolkit to build.
+    let is_bundled =
+        |package: &&Value| !matches!(text(&package["name"]), "xtask" | "memlane-candle");
+    for package in list(&metadata["packages"]).iter().filter(is_bundled) {
         let skipped = list(&package["metadata"]["gpu-bundle"]["skip"]);
         let kept =
             list(&package["targets"]).iter().filter(|target| !skipped.contains(&target["name"]));
@@ -83,7 +86,8 @@ pub(super) fn build(targets: &[Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     const FORMAT: &str = "--message-format=json-render-diagnostics";
     // Naming the whole workspace keeps dependencies' features the same whatever is chosen, so a
     // narrower bundle reuses a wider one's work.
-    const WORKSPACE: [&str; 3] = ["--workspace", "--exclude=xtask", FORMAT];
+    const WORKSPACE: [&str; 4] =
+        ["--workspace", "--exclude=xtask", "--exclude=memlane-candle", FORMAT];
     const TESTS: [&str; 2] = ["--profile=gpu-tests", "--all-features"];
     let flag = |target: &Target| format!("--{}={}", target.kind, target.name);
     let (programs, tests): (Vec<_>, Vec<_>) =

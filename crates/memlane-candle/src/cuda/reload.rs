@@ -1,0 +1,60 @@
+//! Loading into tensors that are already on a card.
+
+use std::collections::BTreeMap;
+
+use candle_core::cuda::cudarc::driver::DevicePtr;
+use candle_core::{Device, Result, Storage, Tensor};
+use memlane::checkpoint::TensorSlice;
+
+use super::load::load_and_wait;
+use super::storage::bytes;
+use crate::dtype::from_candle;
+
+type Pair<'a> = (TensorSlice, &'a Tensor);
+
+/// Fills the tensors that memlane can fill, as one job for each device, and returns the others.
+/// Each tensor is contiguous, and of its slice's shape.
+pub(crate) fn reload(pairs: Vec<Pair<'_>>) -> Result<Vec<Pair<'_>>> {
+    let (mut jobs, mut others) = (Vec::<(&Device, Vec<Pair<'_>>)>::new(), Vec::new());
+    for (slice, tensor) in pairs {
+        let converted = from_candle(tensor.dtype()).and_then(|dtype| slice.convert(dtype).ok());
+        let Some(converted) = converted.filter(|it| tensor.device().is_cuda() && it.bytes() > 0)
+        else {
+            others.push((slice, tensor));
+            continue;
+        };
+        match jobs.iter_mut().find(|(device, _)| device.same_device(tensor.device())) {
+            Some((_, job)) => job.push((converted, tensor)),
+            None => jobs.push((tensor.device(), vec![(converted, tensor)])),
+        }
+    }
+    for (device, job) in jobs {
+        others.extend(reload_on(device, job)?);
+    }
+    Ok(others)
+}
+
+/// Returns the tensors that share memory with an earlier one, as tied weights do.
+fn reload_on<'a>(device: &Device, pairs: Vec<Pair<'a>>) -> Result<Vec<Pair<'a>>> {
+    let card = device.as_cuda_device()?;
+    let stream = card.cuda_stream();
+    // The locks keep each storage's memory allocated until the end.
+    let locks: Vec<_> = pairs.iter().map(|&(_, tensor)| tensor.storage_and_layout()).collect();
+    let (mut loads, mut shared) = (Vec::new(), Vec::new());
+    let mut ends_by_start = BTreeMap::new();
+    for ((slice, tensor), (storage, layout)) in pairs.into_iter().zip(&locks) {
+        let Storage::Cuda(storage) = &**storage else { unreachable!("the tensor is on a card") };
+        let offset = layout.start_offset() * tensor.dtype().size_in_bytes();
+        let whole = bytes(storage);
+        let start = whole.slice(offset..offset + slice.bytes() as usize).device_ptr(&stream).0;
+        let end = start + slice.bytes();
+        if ends_by_start.range(..end).next_back().is_some_and(|(_, &earlier)| earlier > start) {
+            shared.push((slice, tensor));
+        } else {
+            ends_by_start.insert(start, end);
+            loads.push((slice, start));
+        }
+    }
+    // SAFETY: the ranges lie apart, and in storages that are locked.
+    unsafe { load_and_wait(card, loads) }.map(|()| shared)
+}

@@ -1,0 +1,47 @@
+//! Saving tensors as safetensors.
+
+#![forbid(unsafe_code)]
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use candle_core::{Error, Result, Tensor};
+
+use crate::dtype::has_elements;
+
+/// `candle_core::safetensors::save`. Tensors on a card go to the file through a bounded amount of
+/// pinned memory, and a reader sees the old file or the new one.
+///
+/// ```
+/// use std::collections::HashMap;
+///
+/// use candle_core::{Device, Tensor};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.safetensors");
+/// let device = Device::cuda_if_available(0)?;
+/// let tensors = HashMap::from([("bias".to_owned(), Tensor::new(&[1_u32, 2], &device)?)]);
+/// memlane_candle::save(&tensors, &path)?;
+/// assert_eq!(memlane_candle::load(&path, &device)?["bias"].to_vec1::<u32>()?, [1, 2]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+///
+/// # Errors
+/// `SafeTensor` if the file cannot be written. `UnsupportedDTypeForOp` for the 4- and 6-bit types
+/// and `F8E8M0`, on which candle panics.
+pub fn save(tensors: &HashMap<String, Tensor>, path: impl AsRef<Path>) -> Result<()> {
+    if let Some(tensor) = tensors.values().find(|tensor| !has_elements(tensor.dtype())) {
+        return Err(Error::UnsupportedDTypeForOp(tensor.dtype(), "save").bt());
+    }
+    #[cfg(feature = "cuda")]
+    {
+        let path = path.as_ref();
+        // To memlane's writer these mean a model's folder and an index, and to candle they do not.
+        let is_special =
+            path.is_dir() || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+        if !is_special && tensors.values().any(|tensor| tensor.device().is_cuda()) {
+            return crate::cuda::save(tensors, path);
+        }
+    }
+    candle_core::safetensors::save(tensors, path)
+}

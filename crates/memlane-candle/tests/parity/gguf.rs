@@ -1,0 +1,95 @@
+//! GGUF files, as `QTensor`s.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use candle_core::Device;
+use candle_core::quantized::gguf_file::{self, Content, Value};
+use candle_core::quantized::{GgmlDType, QStorage, QTensor};
+use memlane_candle::load_gguf;
+
+use crate::fixture::*;
+use crate::{Tests, tests};
+
+pub(crate) const TESTS: Tests = tests![
+    every_type_and_the_metadata_equal_candles,
+    a_type_that_candle_lacks_and_a_damaged_file_are_refused,
+];
+
+fn tensor(dtype: GgmlDType, shape: &[usize], seed: usize) -> Result<QTensor> {
+    let bytes = shape.iter().product::<usize>() / dtype.block_size() * dtype.type_size();
+    let storage = QStorage::from_data(noise(bytes, seed).into(), &Device::Cpu, dtype)?;
+    Ok(QTensor::new(storage, shape)?)
+}
+
+fn write(
+    folder: &Folder,
+    metadata: &[(&str, Value)],
+    tensors: &[(String, QTensor)],
+) -> Result<PathBuf> {
+    let metadata: Vec<_> = metadata.iter().map(|(key, value)| (*key, value)).collect();
+    let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    let path = folder.path("model.gguf");
+    gguf_file::write(&mut File::create(&path)?, &metadata, &tensors)?;
+    Ok(path)
+}
+
+fn every_type_and_the_metadata_equal_candles(device: &Device) -> Result<()> {
+    use GgmlDType::*;
+    let dtypes = [F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8_1, Q8K];
+    let named = |(seed, dtype)| Ok((format!("{dtype:?}"), tensor(dtype, &[3, 512], seed)?));
+    let mut tensors = dtypes.into_iter().enumerate().map(named).collect::<Result<Vec<_>>>()?;
+    tensors.insert(2, ("experts".to_owned(), tensor(Q8_0, &[8, 1024, 4096], 99)?));
+    let texts = Value::Array(vec![Value::String("é\0".to_owned()), Value::String(String::new())]);
+    let metadata = [
+        ("a.u8", Value::U8(1)),
+        ("a.i16", Value::I16(-2)),
+        ("a.u32", Value::U32(3)),
+        ("a.i64", Value::I64(-4)),
+        ("a.f32", Value::F32(0.5)),
+        ("a.bool", Value::Bool(true)),
+        ("a.scores", Value::Array(vec![Value::F64(1.5), Value::F64(-0.0)])),
+        ("a.nested", Value::Array(vec![texts.clone(), texts])),
+    ];
+    let folder = Folder::new()?;
+    let path = write(&folder, &metadata, &tensors)?;
+
+    let (mut ours, mut file) = (load_gguf(&path, device)?, File::open(&path)?);
+    let theirs = Content::read(&mut file)?;
+    assert_eq!((ours.metadata.len(), ours.tensors.len()), (metadata.len(), tensors.len()));
+    for (key, value) in &theirs.metadata {
+        assert_eq!(format!("{:?}", ours.metadata[key]), format!("{value:?}"));
+    }
+    for (name, written) in &tensors {
+        let found = ours.take(name)?;
+        // candle's reader refuses two of the types that its tensors hold.
+        let read = (!matches!(written.dtype(), Q8_1 | Q8K))
+            .then(|| theirs.tensor(&mut file, name, device));
+        let read = read.transpose()?;
+        let expected = read.as_ref().unwrap_or(written);
+        assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()));
+        assert!(found.device().same_device(device) && found.data()? == expected.data()?, "{name}");
+        assert_refused(ours.take(name), name);
+    }
+    Ok(())
+}
+
+fn a_type_that_candle_lacks_and_a_damaged_file_are_refused(device: &Device) -> Result<()> {
+    const IQ4_NL: u8 = 20;
+    let folder = Folder::new()?;
+    let path = write(&folder, &[], &[("weight".to_owned(), tensor(GgmlDType::Q4_0, &[512], 1)?)])?;
+    let stock = || {
+        Content::read(&mut File::open(&path)?)?.tensor(&mut File::open(&path)?, "weight", device)
+    };
+    let mut bytes = fs::read(&path)?;
+    fs::write(&path, &bytes[..bytes.len() - 40])?;
+    assert_same_error(load_gguf(&path, device), stock(), "model.gguf");
+    // Past the header, the name and its one dimension lies the type. This one has Q4_0's size.
+    bytes[24 + 8 + "weight".len() + 4 + 8] = IQ4_NL;
+    fs::write(&path, &bytes)?;
+    assert_same_error(load_gguf(&path, device), stock(), "IQ4_NL");
+    fs::remove_file(&path)?;
+    assert_same_error(load_gguf(&path, device), stock(), "model.gguf");
+    Ok(())
+}

@@ -124,13 +124,17 @@ impl Contents {
                 self.all.typed_metadata = header.typed_metadata;
             }
         }
-        for tensor in header.tensors {
-            if let Some(first) = self.positions.insert(tensor.name.clone(), self.all.tensors.len())
-            {
-                let (name, other) = (tensor.name(), self.all.tensors[first].path());
+        let (all, before) = (&mut self.all.tensors, self.positions.len());
+        match all.is_empty() {
+            true => *all = header.tensors,
+            false => all.extend(header.tensors),
+        }
+        self.positions.reserve(tensors);
+        for (position, tensor) in all.iter().enumerate().skip(before) {
+            if let Some(first) = self.positions.insert(tensor.name.clone(), position) {
+                let (name, other) = (tensor.name(), all[first].path());
                 return Err(file::invalid(path, format!("tensor {name:?} is in {other:?} too")));
             }
-            self.all.tensors.push(tensor);
         }
         Ok(header.split.map(|split| Part { path: path.to_owned(), split, tensors }))
     }

@@ -86,6 +86,41 @@ fn an_entry_must_agree_with_itself() {
 }
 
 #[test]
+fn a_header_with_no_spaces_is_held_to_the_same_rules() {
+    let (good, folder) = (entry("a", "[1,4]", 0, 4), Folder::new());
+    let open = |entry: &str| {
+        let opened =
+            memlane::checkpoint::Checkpoint::open(folder.write(FILE, file(&[entry.into()], 4)));
+        opened.map(|it| {
+            it.tensors().iter().map(|it| (it.name().to_owned(), it.bytes())).collect::<Vec<_>>()
+        })
+    };
+    for (from, to) in [("\"a\"", r#""\u0061""#), (":", " : "), ("{", r#"{"extra":[],"#), ("a", "a")]
+    {
+        assert_eq!(open(&good.replace(from, to)).unwrap(), [("a".to_owned(), 4)], "{to}");
+    }
+    for (from, to) in [
+        ("[1,4]", "[01,4]"),
+        ("[1,4]", "[+1,4]"),
+        ("[1,4]", "[1,4,]"),
+        ("[1,4]", "[,1,4]"),
+        ("[1,4]", "[1,4.0]"),
+        ("[0,4]", "[0,4,4]"),
+        ("\"a\"", "\"a\n\""),
+        ("\"dtype\":\"U8\"", "\"shape\":[1]"),
+        ("]}", "]},"),
+        ("]}", "]}}{"),
+    ] {
+        assert_eq!(
+            open(&good.replace(from, to)).unwrap_err().kind(),
+            ErrorKind::InvalidData,
+            "{to}"
+        );
+    }
+    assert_refused(FILE, file(&[entry("a", "[8]", 0, 5).replace("U8", "Q4_0")], 5), &["Q4_0"]);
+}
+
+#[test]
 fn a_shard_cannot_be_outside_the_folder_of_its_index() {
     let folder = Folder::new();
     let outside = folder.write(FILE, letters(&["a"]));

@@ -1,6 +1,8 @@
 //! The header of one file: eight bytes of length, then JSON. What comes out of here describes
 //! tensors that cover the rest of the file exactly, each once.
 
+mod compact;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -55,6 +57,15 @@ fn end_of_header(start: &[u8], file_len: u64) -> Result<u64, String> {
 
 fn parse(json: &[u8], file: &Arc<FileVersion>) -> Result<Header, String> {
     let data_start = LENGTH_BYTES + json.len() as u64;
+    let mut header = (compact::parse(json, data_start, file))
+        .map_or_else(|| parse_any(json, data_start, file), Ok)
+        .map_err(|reason| format!("in the header: {reason}"))?;
+    header.sort()?;
+    check_cover(&header.tensors, data_start, file.len)?;
+    Ok(header)
+}
+
+fn parse_any(json: &[u8], data_start: u64, file: &Arc<FileVersion>) -> Result<Header, String> {
     let mut header = Header::default();
     json::each_entry(json, |name, text| {
         if name == "__metadata__" {
@@ -62,24 +73,24 @@ fn parse(json: &[u8], file: &Arc<FileVersion>) -> Result<Header, String> {
                 .map_err(|reason| format!("__metadata__: {reason}"));
         }
         limits::check(header.tensors.len() + 1, limits::TENSORS, "tensors")?;
-        let (dtype, Entry { shape, data_offsets: (start, end), .. }) =
+        let (dtype, Entry { shape, data_offsets, .. }) =
             parse_entry(text).map_err(|reason| format!("tensor {name:?}: {reason}"))?;
-        let [start, end] = [start, end].map(|offset| data_start.saturating_add(offset as u64));
-        let (shape, file) = (shape.into(), Arc::clone(file));
-        header.tensors.push(TensorInfo {
-            name: name.into(),
-            dtype,
-            shape,
-            file,
-            range: start..end,
-        });
+        header.tensors.push(tensor(&name, dtype, shape.into(), data_offsets, data_start, file));
         Ok(())
-    })
-    .map_err(|reason| format!("in the header: {reason}"))?;
-
-    header.sort()?;
-    check_cover(&header.tensors, data_start, file.len)?;
+    })?;
     Ok(header)
+}
+
+fn tensor(
+    name: &str,
+    dtype: Dtype,
+    shape: Arc<[usize]>,
+    (start, end): (usize, usize),
+    data_start: u64,
+    file: &Arc<FileVersion>,
+) -> TensorInfo {
+    let [start, end] = [start, end].map(|offset| data_start.saturating_add(offset as u64));
+    TensorInfo { name: name.into(), dtype, shape, file: Arc::clone(file), range: start..end }
 }
 
 fn parse_metadata(text: &str, metadata: &mut BTreeMap<String, String>) -> Result<(), String> {

@@ -25,6 +25,9 @@ pub(crate) struct Options {
     /// Allow only this many cores, to memlane and its peers alike
     #[arg(long)]
     pub(crate) cores: Option<NonZeroUsize>,
+    /// Keep this many threads spinning beside every group; the targets stay those of a quiet host
+    #[arg(long, value_name = "N")]
+    pub(crate) busy: Option<usize>,
     /// Measure memlane alone, for tuning
     #[arg(long)]
     pub(crate) ours_only: bool,

@@ -14,6 +14,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use crate::load::Load;
 use crate::message::Message;
 use crate::options::Options;
 use crate::row::{Row, Verdict};
@@ -42,6 +43,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     if let Some(cores) = options.cores {
         host::allow_cores(cores.get())?;
     }
+    let _load = options.busy.map(Load::start).transpose()?;
     let mut report = Report::default();
     let mut next = 0;
     while next < jobs.len() {

@@ -148,7 +148,7 @@ impl<E: From<Error>> Drain<'_, E> {
         let place = |room: usize| place_within(room, at, source.bytes, self.element);
         let (mut pinned, mut download) = (None, None);
         if matches!(self.outlet, Outlet::Slice(_) | Outlet::File(..)) {
-            // ThreadPool would wait for it too, when they could be uploading.
+            // Helpers would wait for it too, when they could be uploading.
             computed.work.wait()?;
         }
         match &mut self.outlet {

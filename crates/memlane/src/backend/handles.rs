@@ -18,6 +18,8 @@ pub(crate) struct Queue {
     pub(crate) priority: StreamPriority,
     /// Whether it has only ever been given ops: its handle has not left, and it has waited for no event.
     has_only_ops: AtomicBool,
+    /// Whether no event has been recorded since the last blocking copy began.
+    is_unmarked: AtomicBool,
 }
 
 impl Queue {
@@ -29,7 +31,14 @@ impl Queue {
         let id = gate.call(Call::Create, |backend| backend.create_queue(priority))?;
         #[cfg(feature = "unstable-testing")]
         gate.hooks.open_queues.fetch_add(1, Relaxed);
-        Ok(Self { id, gate: Arc::clone(gate), owned: true, has_only_ops: true.into(), priority })
+        Ok(Self {
+            id,
+            gate: Arc::clone(gate),
+            owned: true,
+            has_only_ops: true.into(),
+            is_unmarked: false.into(),
+            priority,
+        })
     }
 
     /// Uses someone else's queue, and never destroys it.
@@ -42,6 +51,7 @@ impl Queue {
             id,
             owned: false,
             has_only_ops: false.into(),
+            is_unmarked: false.into(),
             priority: StreamPriority::Normal,
         }
     }
@@ -54,6 +64,11 @@ impl Queue {
     /// Whether nothing but the ops that it was given can be holding it up.
     pub(crate) fn has_only_ops(&self) -> bool {
         self.has_only_ops.load(Relaxed)
+    }
+
+    /// Whether a blocking copy has begun since this was last asked, with no event after it.
+    pub(crate) fn take_blocking_copy(&self) -> bool {
+        self.is_unmarked.load(Relaxed) && self.is_unmarked.swap(false, Relaxed)
     }
 
     pub(crate) fn is_borrowed(&self) -> bool {
@@ -86,6 +101,7 @@ impl Queue {
         // SAFETY: the queue is alive.
         let id =
             self.gate.call(Call::Record, |backend| unsafe { backend.record(self.id, waiting) })?;
+        self.is_unmarked.store(false, Relaxed);
         Ok(Fence { gate: Arc::clone(&self.gate), id, waiting })
     }
 
@@ -115,6 +131,7 @@ impl Queue {
     /// # Safety
     /// Both sides are valid, and free of conflicting use, until this returns.
     pub(crate) unsafe fn copy_blocking(&self, copy: &BlockingCopy) -> Result<bool> {
+        self.is_unmarked.store(true, Relaxed);
         // SAFETY: the queue is alive, and the caller vouches for the copy.
         self.gate.call(Call::Enqueue, |backend| unsafe { backend.copy_blocking(self.id, copy) })
     }

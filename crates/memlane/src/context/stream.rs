@@ -194,7 +194,11 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let shared = self.shared();
         shared.gate.check_process()?;
-        self.timeline().synchronize()?;
+        // Programs synchronize after a short transfer, and a second wait would add a tenth to its time.
+        let timeline = self.timeline();
+        if !timeline.was_just_waited_for() {
+            timeline.synchronize()?;
+        }
         shared.gate.check()?;
         shared.memory.keep_within_bounds();
         shared.pinned.keep_within_bounds();

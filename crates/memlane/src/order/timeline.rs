@@ -129,6 +129,11 @@ impl Timeline {
         queue.has_only_ops() && self.completed() >= self.submitted.load(Acquire)
     }
 
+    /// Whether a blocking copy has just waited for all that is on the queue. It answers `true` only once.
+    pub(crate) fn was_just_waited_for(&self) -> bool {
+        self.if_open().is_some_and(|queue| queue.take_blocking_copy() && self.is_known_idle(&queue))
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         let count = self.submitted.load(Acquire);
         match self.if_open() {
@@ -304,6 +309,14 @@ impl Stamp {
         match self.wait() {
             Err(error) if has_ended && error.kind() == ErrorKind::DeviceLost => Ok(()),
             outcome => outcome,
+        }
+    }
+
+    /// Notes that the caller, having taken this stamp, submitted work and saw the queue finish it. If more
+    /// has been counted meanwhile, the order is unknown and nothing is noted.
+    pub(crate) fn confirm_next_if_alone(&self) {
+        if self.timeline.submitted.load(Acquire) == self.count + 1 {
+            self.timeline.complete(self.count + 1);
         }
     }
 

@@ -107,7 +107,7 @@ impl<'a> Direct<'a> {
     /// With `patience`, it copies only if the stream is idle within that time.
     fn blocking_copy(self, patience: Option<Duration>) -> Result<bool> {
         let (Operand { span, write: is_upload }, timeline) = (self.device, self.stream.timeline());
-        let mut copied = false;
+        let (mut copied, before) = (false, timeline.now());
         // By the time that this runs, the queue waits for whatever other streams do to the span.
         self.stream.run(&[self.device], None, &mut |queue| {
             let copy = BlockingCopy {
@@ -120,6 +120,9 @@ impl<'a> Direct<'a> {
             // SAFETY: the promise of `new`, and `run` has ordered the use of the span.
             unsafe { queue.copy_blocking(&copy) }.map(|done| copied = done)
         })?;
+        if copied {
+            before.confirm_next_if_alone();
+        }
         self.count(copied)
     }
 

@@ -15,6 +15,9 @@ const MIN_SHARED: usize = 512 << 10;
 const MAX_RUN_GAP: Duration = Duration::from_micros(100);
 /// A transfer comes alone if none has started for this long.
 const MIN_LONE_GAP: Duration = Duration::from_millis(1);
+/// After such a pause, cores are slow to wake as well. One thread is then faster below these sizes.
+const MIN_SHARED_LONE: usize = 1 << 20;
+const MIN_SHARED_LONE_DOWNLOAD: usize = 2 << 20;
 /// On a busy host, the last helper is a time slice late. One thread copies this much in about that time.
 const MIN_SHARED_WHEN_BUSY: usize = 24 << 20;
 /// The same for work that costs more for each byte than a copy.
@@ -34,15 +37,24 @@ impl Threads {
     pub(super) const ALONE: Self = Self { count: 1, expect_stalls: false, is_lone: false };
 
     pub(crate) fn for_copy(stream: &Stream, bytes: usize) -> Self {
-        Self::new(stream, bytes, MIN_SHARED_WHEN_BUSY)
+        Self::new(stream, bytes, MIN_SHARED_LONE, MIN_SHARED_WHEN_BUSY)
+    }
+
+    pub(crate) fn for_download(stream: &Stream, bytes: usize) -> Self {
+        Self::new(stream, bytes, MIN_SHARED_LONE_DOWNLOAD, MIN_SHARED_WHEN_BUSY)
     }
 
     pub(super) fn for_coarse_work(stream: &Stream, bytes: usize) -> Self {
-        Self::new(stream, bytes, MIN_COARSE_SHARED_WHEN_BUSY)
+        Self::new(stream, bytes, MIN_SHARED, MIN_COARSE_SHARED_WHEN_BUSY)
     }
 
     #[inline]
-    fn new(stream: &Stream, bytes: usize, min_shared_when_busy: usize) -> Self {
+    fn new(
+        stream: &Stream,
+        bytes: usize,
+        min_shared_lone: usize,
+        min_shared_when_busy: usize,
+    ) -> Self {
         let pool = &stream.shared().thread_pool;
         // A forked child may take no lock. Its transfer fails next.
         if bytes < MIN_TIMED || stream.shared().gate.is_forked() {
@@ -50,7 +62,12 @@ impl Threads {
         }
         let gap = pool.time_since_last_asked();
         let alone = Self { is_lone: gap >= MIN_LONE_GAP, ..Self::ALONE };
-        if bytes < if gap < MAX_RUN_GAP { MIN_SHARED / 2 } else { MIN_SHARED } {
+        let min_shared = match gap {
+            _ if alone.is_lone => min_shared_lone,
+            _ if gap < MAX_RUN_GAP => MIN_SHARED / 2,
+            _ => MIN_SHARED,
+        };
+        if bytes < min_shared {
             return alone;
         }
         let expect_stalls = pool.expects_stalls(bytes.div_ceil(MIN_SHARED_WHEN_BUSY));

@@ -12,6 +12,7 @@ tests![
     a_short_upload_of_pinned_memory_does_not_wait_for_its_stream.gated(),
     a_short_upload_of_pinned_memory_does_not_wait_for_another_stream.gated(),
     a_download_into_a_partly_registered_slice_works,
+    synchronize_waits_for_what_follows_an_unstaged_copy,
     a_burst_of_small_uploads_leaves_slots_for_large_ones.gated().when(is_unwatched),
     slots_over_the_limit_go_once_the_shortage_is_over.gated(),
 ];
@@ -67,6 +68,28 @@ fn a_short_upload_of_pinned_memory_does_not_wait_for_its_stream(ctx: &Context) -
 
 fn a_short_upload_of_pinned_memory_does_not_wait_for_another_stream(ctx: &Context) -> Outcome {
     upload_behind(ctx, &ctx.create_stream()?)
+}
+
+fn synchronize_waits_for_what_follows_an_unstaged_copy(ctx: &Context) -> Outcome {
+    let (stream, pinned) = (ctx.stream(), PageLockedMemory::<u8>::zeros(ctx, MIB));
+    let mut buffer = DeviceBuffer::zeros(ctx, MIB);
+    stream.synchronize()?;
+    stream.upload(&pinned[..], &mut buffer)?;
+    let event = stream.record()?;
+    stream.synchronize()?;
+    assert!(event.is_complete()?);
+
+    for fills in [false, true] {
+        stream.upload(&pinned[..], &mut buffer)?;
+        if fills {
+            stream.fill(&mut buffer, 1)?;
+        }
+        let waits = testing::count(ctx, Call::SynchronizeQueue);
+        stream.synchronize()?;
+        let must_wait = fills || ctx.device().backend() != Cuda;
+        assert_eq!(testing::count(ctx, Call::SynchronizeQueue) - waits, u64::from(must_wait));
+    }
+    Ok(())
 }
 
 /// On one thread, CUDA's own staging is tried first, and refuses such a slice.

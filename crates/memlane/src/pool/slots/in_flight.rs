@@ -65,6 +65,11 @@ impl InFlight {
         done
     }
 
+    /// The stamp that each timeline passes next.
+    pub(super) fn oldest_stamps(&self) -> SmallVec<[Stamp; 2]> {
+        self.0.iter().filter_map(|lane| Some(lane.slots.front()?.1.clone())).collect()
+    }
+
     pub(super) fn stamps(&self) -> Vec<Stamp> {
         self.0.iter().flat_map(|lane| &lane.slots).map(|(_, stamp)| stamp.clone()).collect()
     }

@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use memlane_core::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
 use super::upstream::{Slab, Upstream};
 use crate::diagnostics::Bytes;
@@ -214,14 +215,19 @@ impl Slots {
 
     /// Frees the slots whose work has finished. With `ask`, the driver is asked which they are.
     fn reap(&self, ask: bool) {
-        let is_done =
-            |stamp: &Stamp| stamp.is_known_done() || (ask && stamp.poll().unwrap_or(false));
-        // A stamp may be the last owner of a queue, so it must outlive the lock.
-        let mut stamps = smallvec::SmallVec::<[Stamp; 2]>::new();
-        let mut state = self.state.lock();
-        for (extent, stamp) in state.in_flight.take_done(is_done) {
-            state.slabs.put(extent);
-            stamps.push(stamp);
+        loop {
+            // A stamp may be the last owner of a queue, so it must outlive the lock.
+            let mut stamps = SmallVec::<[Stamp; 2]>::new();
+            let mut state = self.state.lock();
+            for (extent, stamp) in state.in_flight.take_done(Stamp::is_known_done) {
+                state.slabs.put(extent);
+                stamps.push(stamp);
+            }
+            let oldest = if ask { state.in_flight.oldest_stamps() } else { SmallVec::new() };
+            drop(state);
+            if oldest.iter().filter(|stamp| stamp.poll().unwrap_or(false)).count() == 0 {
+                return;
+            }
         }
     }
 

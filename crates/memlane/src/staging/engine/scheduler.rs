@@ -20,6 +20,9 @@ const WARM_UP: Duration = Duration::from_micros(800);
 /// Where there are many slots, several share an event, as long as this many events cover them all.
 const MIN_EVENTS: usize = 12;
 
+/// An upload of this many batches gets all its events, so that the next can reuse its slots one by one.
+const MIN_OVERLAPPED: usize = 8;
+
 /// What a step found.
 pub(super) enum Progress {
     Moved,
@@ -160,8 +163,8 @@ impl<'a> Scheduler<'a> {
     fn give_to_device(&mut self, mut slot: Slot<'a>, batch: usize) -> Result<()> {
         let batches = self.transfer.starts().len() - 1;
         // Nobody waits for the slots of a short upload. A poll records the event that is still missing.
-        let is_awaited =
-            batches > 1 && (!self.transfer.is_upload() || self.started < batches || batches >= 8);
+        let is_awaited = batches > 1
+            && (!self.transfer.is_upload() || self.started < batches || batches >= MIN_OVERLAPPED);
         self.unmarked = (self.unmarked + 1) % self.batches_per_event;
         let soon = is_awaited && self.unmarked == 0;
         slot.submit(&self.stream.timeline(), soon, &mut |place| {

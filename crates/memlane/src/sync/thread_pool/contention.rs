@@ -6,7 +6,8 @@
 //! No system tells of this cheaply and truly: load averages are slow, and in a container they describe
 //! other people's cores. So threads time themselves. Each stall is paid from an allowance that work
 //! without stalls refills, and the host counts as busy once it is spent. Short jobs then run alone and
-//! learn nothing, so the verdict lapses after a while, and the next job tests it again.
+//! learn nothing, so the verdict lapses after a while, and the next job tests it again. A long job
+//! without stalls ends it at once.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +24,8 @@ const MAX_STALL_MICROS: u64 = 3000;
 const MAX_ALLOWANCE_MICROS: u64 = 8000;
 /// Threads may lose their time divided by this.
 const ALLOWANCE_DIVISOR: u64 = 24;
+/// Work earns nothing if more stalls than this, on any threads, came during it.
+const MAX_HICCUPS: u64 = 2;
 /// How many jobs a first verdict lasts for. It may have come from a hiccup.
 const FIRST_JOBS: usize = 32;
 /// A verdict that is confirmed lasts for both of these, so that few calls and little time go on tests.
@@ -34,6 +37,7 @@ pub(super) static HOST: Contention = Contention::new();
 
 pub(super) struct Contention {
     allowance_micros: AtomicU64,
+    stalls: AtomicU64,
     /// Whether the allowance has filled up since the last verdict.
     has_recovered: AtomicBool,
     is_busy: AtomicBool,
@@ -51,6 +55,7 @@ impl Contention {
     const fn new() -> Self {
         Self {
             allowance_micros: AtomicU64::new(MAX_ALLOWANCE_MICROS),
+            stalls: AtomicU64::new(0),
             has_recovered: AtomicBool::new(true),
             is_busy: AtomicBool::new(false),
             verdict: PerProcess::new(Verdict { jobs: 0, until: None }),
@@ -83,6 +88,7 @@ impl Contention {
 
     #[cold]
     fn note_stall(&self, took: Duration) {
+        self.stalls.fetch_add(1, Relaxed);
         let cost = micros(took).min(MAX_STALL_MICROS);
         if self.change_allowance(|left| left.saturating_sub(cost)) > 0 {
             return;
@@ -98,15 +104,22 @@ impl Contention {
         };
     }
 
-    /// Notes how long a thread was on a job.
-    pub(super) fn note_work(&self, time: Duration) {
-        if self.allowance_micros.load(Relaxed) == MAX_ALLOWANCE_MICROS {
+    /// All the stalls so far.
+    pub(super) fn stalls(&self) -> u64 {
+        self.stalls.load(Relaxed)
+    }
+
+    /// Notes how long a thread was on a job, which it joined after `stalls_before`.
+    pub(super) fn note_work(&self, time: Duration, stalls_before: u64) {
+        let is_full = self.allowance_micros.load(Relaxed) == MAX_ALLOWANCE_MICROS;
+        if is_full || self.stalls() - stalls_before > MAX_HICCUPS {
             return;
         }
         let earned = micros(time) / ALLOWANCE_DIVISOR;
         let left = self.change_allowance(|left| (left + earned).min(MAX_ALLOWANCE_MICROS));
-        if left == MAX_ALLOWANCE_MICROS && !self.is_busy() {
+        if left == MAX_ALLOWANCE_MICROS {
             self.has_recovered.store(true, Relaxed);
+            self.is_busy.store(false, Relaxed);
         }
     }
 
@@ -136,7 +149,7 @@ mod tests {
         let contention = Contention::new();
         for _ in 0..100 {
             contention.note_step(Duration::from_secs(1));
-            contention.note_work(Duration::from_millis(100));
+            contention.note_work(Duration::from_millis(100), contention.stalls());
             assert!(!contention.begin_job(1));
         }
     }
@@ -151,11 +164,12 @@ mod tests {
     }
 
     #[test]
-    fn a_host_that_became_quiet_is_trusted_again() {
+    fn a_long_job_ends_the_verdict_only_if_it_had_no_stalls() {
         let contention = Contention::new();
         (0..15).for_each(|_| contention.note_step(SLICE));
-        jobs_alone(&contention);
-        contention.note_work(Duration::from_secs(1));
+        contention.note_work(Duration::from_secs(1), 0);
+        assert!(contention.begin_job(1));
+        contention.note_work(Duration::from_secs(1), contention.stalls());
         contention.note_step(SLICE);
         assert!(!contention.begin_job(1));
     }

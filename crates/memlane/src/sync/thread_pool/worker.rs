@@ -12,12 +12,13 @@ pub(crate) struct Worker<'a> {
     /// `None` if the caller works alone.
     job: Option<(&'a JobQueue, &'a Job)>,
     joined: Instant,
+    stalls_before: u64,
     pub(super) was_surplus: bool,
 }
 
 impl<'a> Worker<'a> {
     pub(super) fn new(job: Option<(&'a JobQueue, &'a Job)>) -> Self {
-        Self { job, joined: Instant::now(), was_surplus: false }
+        Self { job, joined: Instant::now(), stalls_before: HOST.stalls(), was_surplus: false }
     }
 
     /// The helpers on the job now.
@@ -59,7 +60,7 @@ impl<'a> Worker<'a> {
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
         if self.job.is_some() {
-            HOST.note_work(self.joined.elapsed());
+            HOST.note_work(self.joined.elapsed(), self.stalls_before);
         }
     }
 }

@@ -240,10 +240,12 @@ fn parked_layers(ctx: &Context) -> Result<()> {
 }
 
 fn sleep_and_wake(ctx: &Context) -> Result<()> {
-    if ctx.device().backend() == OpenCl {
-        return Ok(());
-    }
-    let group = twice!(Group::new(ctx));
+    // OpenCL has no virtual memory, and a card is taken to have none if asking about that failed.
+    let supported = || match Group::new(ctx) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        outcome => outcome.map(Some),
+    };
+    let Some(group) = twice!(supported()) else { return Ok(()) };
     group.set_keep_host_copy(true);
     let packed = twice!(DeviceBuffer::from_slice(&group, &packable(1)));
     let mut plain = twice!(DeviceBuffer::<u8>::try_zeros(&group, 3));

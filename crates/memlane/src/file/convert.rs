@@ -3,8 +3,8 @@
 //! sign and the top of its payload, and becomes quiet.
 //!
 //! The threads that read a file convert each piece while it is in their cache, so the device holds
-//! only the result. With AVX2 that is several times as fast as the read. `half` itself does what is
-//! left of a run, and everything on other processors.
+//! only the result. They use AVX2 where there is that. `half` itself does what is left of a run, and
+//! everything on other processors.
 
 use half::{bf16, f16};
 
@@ -74,9 +74,14 @@ mod avx2 {
     use half::{bf16, f16};
 
     const LANES: usize = 8;
+    /// The registers in one turn of the loop, which fill at least a cache line.
+    const UNROLL: usize = 4;
+    /// A slot is not in the core's cache, so its lines are asked for this many bytes ahead.
+    const PREFETCH: usize = 1024;
     const QUIET: i32 = 0x0040_0000;
 
-    /// A type of which eight values go into, and come out of, a register of f32.
+    /// A type of which eight values go into, and come out of, a register of f32. A NaN is made quiet
+    /// on the way out, where F16C does it for nothing.
     pub(super) trait Lanes: Sized {
         /// # Safety
         /// The processor has AVX2 and F16C, and eight values may be read at `from`.
@@ -104,11 +109,17 @@ mod avx2 {
         stored: &'a [u8],
         loaded: &'a mut [u8],
     ) -> (&'a [u8], &'a mut [u8]) {
-        let mut sources = stored.chunks_exact(LANES * size_of::<S>());
-        let mut places = loaded.chunks_exact_mut(LANES * size_of::<L>());
+        let mut sources = stored.chunks_exact(UNROLL * LANES * size_of::<S>());
+        let mut places = loaded.chunks_exact_mut(UNROLL * LANES * size_of::<L>());
         for (source, place) in sources.by_ref().zip(&mut places) {
-            // SAFETY: this function needs the same features, and each chunk holds eight values.
-            unsafe { L::narrow(S::widen(source.as_ptr()), place.as_mut_ptr()) };
+            let (from, to) = (source.as_ptr(), place.as_mut_ptr());
+            _mm_prefetch::<_MM_HINT_T0>(to.wrapping_add(PREFETCH).cast());
+            for at in (0..UNROLL).map(|register| register * LANES) {
+                // SAFETY: this function needs the same features, and both chunks hold these values.
+                unsafe {
+                    L::narrow(S::widen(from.add(at * size_of::<S>())), to.add(at * size_of::<L>()));
+                }
+            }
         }
         (sources.remainder(), places.into_remainder())
     }
@@ -124,8 +135,10 @@ mod avx2 {
         #[inline]
         #[target_feature(enable = "avx2,f16c")]
         unsafe fn narrow(values: __m256, to: *mut u8) {
+            let bits = _mm256_castps_si256(values);
+            let quiet = _mm256_and_si256(is_nan(bits), _mm256_set1_epi32(QUIET));
             // SAFETY: the caller's promise.
-            unsafe { _mm256_storeu_ps(to.cast(), values) }
+            unsafe { _mm256_storeu_si256(to.cast(), _mm256_or_si256(bits, quiet)) }
         }
     }
 
@@ -153,9 +166,7 @@ mod avx2 {
         unsafe fn widen(from: *const u8) -> __m256 {
             // SAFETY: the caller's promise.
             let halves = unsafe { _mm_loadu_si128(from.cast()) };
-            let bits = _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves));
-            let quiet = _mm256_and_si256(is_nan(bits), _mm256_set1_epi32(QUIET));
-            _mm256_castsi256_ps(_mm256_or_si256(bits, quiet))
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(halves)))
         }
 
         #[inline]

@@ -48,6 +48,9 @@ impl FileLoader<'_> {
         let targets = buffers.iter_mut().map(|buffer| buffer.part.span_mut());
         let work = order.iter().map(|&index| &parts[index]).zip(targets).collect();
         self.run(files, work, Padding::Owned)?;
+        if order.is_sorted() {
+            return Ok(buffers);
+        }
         let mut numbered: Vec<_> = order.into_iter().zip(buffers).collect();
         numbered.sort_by_key(|&(index, _)| index);
         Ok(numbered.into_iter().map(|(_, buffer)| buffer).collect())
@@ -83,7 +86,7 @@ impl FileLoader<'_> {
         let (mut work, mut done) = (work.into_iter().peekable(), 0);
         while files.first < files.all.len() {
             files.open_more()?;
-            let (mut requests, before) = (Vec::new(), done);
+            let (mut requests, before) = (Vec::with_capacity(work.len()), done);
             let end = files.first + files.inputs.len();
             while let Some(((file, extent), target)) = work.next_if(|((file, _), _)| *file < end) {
                 done += target.len() as u64;

@@ -89,6 +89,7 @@ impl Task {
         context.stream().synchronize()?;
         let (wall, cpu) = (now(), (host::cpu_time() - cpu).as_secs_f64());
 
+        let tensors: Vec<Tensor> = tensors.collect();
         ensure!(tensors.len() == checkpoint.tensors().len(), "{} tensors came", tensors.len());
         if self.checks {
             self.check(&context, &tensors)?;
@@ -99,16 +100,20 @@ impl Task {
         Ok(Timing { bytes, opened, first_batch: first_batch.unwrap_or(wall), wall, cpu })
     }
 
-    fn load(&self, checkpoint: &Checkpoint, mut loader: FileLoader<'_>) -> Result<Vec<Tensor>> {
+    fn load(
+        &self,
+        checkpoint: &Checkpoint,
+        mut loader: FileLoader<'_>,
+    ) -> Result<Box<dyn Iterator<Item = Tensor>>> {
         let whole = checkpoint.tensors().iter().map(|info| checkpoint.slice(info.name()));
         let slices: memlane::Result<Vec<TensorSlice>> = match self.part {
-            Part::All => return Ok(loader.load_checkpoint(checkpoint)?.into_iter().collect()),
+            Part::All => return Ok(Box::new(loader.load_checkpoint(checkpoint)?.into_iter())),
             Part::AsF16 => whole.map(|slice| slice?.convert(Dtype::F16)).collect(),
             Part::Rank { rank, ranks } => {
                 whole.enumerate().map(|(at, slice)| slice?.shard(at % 2, rank, ranks)).collect()
             }
         };
-        Ok(loader.load_slices(&slices?)?)
+        Ok(Box::new(loader.load_slices(&slices?)?.into_iter()))
     }
 
     /// Compares every tensor with what its file holds.

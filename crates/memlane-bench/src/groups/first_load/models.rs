@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use memlane::checkpoint::Dtype;
 use rayon::prelude::*;
-use serde_json::{Map, json};
 
 use crate::bench::Bench;
 
@@ -119,7 +118,7 @@ impl Model {
                 let parts = self.weights.par_chunks(self.weights.len().div_ceil(shards));
                 parts.enumerate().try_for_each(|(index, weights)| {
                     let name = format!("model-{:05}-of-{shards:05}.safetensors", index + 1);
-                    write(&name, safetensors_header(weights)?, weights)
+                    write(&name, safetensors_header(weights), weights)
                 })
             }
         }
@@ -131,17 +130,19 @@ fn dense(columns: usize) -> Vec<[usize; 2]> {
     rows.map(|rows| [rows, columns]).collect()
 }
 
-fn safetensors_header(weights: &[Weight]) -> Result<Vec<u8>> {
-    let (mut entries, mut end) = (Map::new(), 0);
-    for Weight { name, shape, data } in weights {
-        let entry =
-            json!({"dtype": "BF16", "shape": shape, "data_offsets": [end, end + data.len()]});
-        entries.insert(name.clone(), entry);
+/// As the safetensors library writes it.
+fn safetensors_header(weights: &[Weight]) -> Vec<u8> {
+    let (mut entries, mut end) = (Vec::new(), 0);
+    for Weight { name, shape: [rows, columns], data } in weights {
+        let offsets = format!("[{end},{}]", end + data.len());
+        entries.push(format!(
+            r#""{name}":{{"dtype":"BF16","shape":[{rows},{columns}],"data_offsets":{offsets}}}"#
+        ));
         end += data.len();
     }
-    let mut json = serde_json::to_vec(&entries)?;
+    let mut json = format!("{{{}}}", entries.join(",")).into_bytes();
     json.resize(json.len().next_multiple_of(8), b' ');
-    Ok([number(json.len()), json].concat())
+    [number(json.len()), json].concat()
 }
 
 /// The weights are of `Q4_K`, and their sizes are multiples of the alignment.

@@ -28,6 +28,7 @@ pub(crate) struct Place {
 
 impl Place {
     /// The place of an allocation of no bytes. No op is ever given it.
+    #[inline]
     pub(crate) const fn nowhere(space: Space) -> Self {
         Self { space, handle: 0, host: 0, offset: 0 }
     }

@@ -121,16 +121,24 @@ impl Allocation {
     }
 
     /// Takes over a block that `home`'s pool handed out for `bytes`.
-    #[inline]
     pub(crate) fn of_block(home: &Stream, mut block: Block, bytes: usize) -> Self {
-        trace!(bytes, space = ?block.place.space, "allocation");
-        let (pool, backing) = match block.place.space {
-            Space::Pinned => (&home.shared().pinned, Backing::PinnedPool(block.lease)),
-            _ => (&home.shared().memory, Backing::DevicePool(block.lease)),
-        };
-        let mut allocation = Self::new(home, block.place, bytes, backing);
-        allocation.holding = pool.accounting.tally.hold(bytes);
+        let mut allocation = Self::of_lease(home, block.lease, block.place, bytes);
         allocation.tracker.inherit(&mut block.pending, bytes);
+        allocation
+    }
+
+    /// Like [`Self::of_block`], but the caller must have it inherit the block's work.
+    #[inline(always)]
+    pub(super) fn of_lease(home: &Stream, lease: Lease, place: Place, bytes: usize) -> Self {
+        trace!(bytes, space = ?place.space, "allocation");
+        let (pool, backing) = match place.space {
+            Space::Pinned => (&home.shared().pinned, Backing::PinnedPool(lease)),
+            _ => (&home.shared().memory, Backing::DevicePool(lease)),
+        };
+        // No call follows `new`, so the compiler can build the value where it is to lie.
+        let holding = pool.accounting.tally.hold(bytes);
+        let mut allocation = Self::new(home, place, bytes, backing);
+        mem::forget(mem::replace(&mut allocation.holding, holding));
         allocation
     }
 

@@ -1,11 +1,14 @@
 //! Device memory from the pool.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::linear::{source, target};
 use super::{Allocation, Part, or_panic};
 use crate::context::Stream;
+use crate::pool::Block;
 use crate::tracking::Caller;
 
 /// Memory on the device that the host cannot read: the everyday kind.
@@ -74,7 +77,7 @@ impl<T: Pod> DeviceBuffer<T> {
     #[inline]
     pub(crate) fn unset(stream: &Stream, len: usize) -> Result<Self> {
         let bytes = Allocation::size_for::<T>(stream, len)?;
-        Ok(Self { part: Part::new(Allocation::for_buffer(stream, bytes)?, len) })
+        Ok(Self { part: Part::shared(shared_allocation(stream, bytes)?, len) })
     }
 
     /// Keeps the elements before `at`, and returns the rest as a buffer of its own, with no copy.
@@ -96,5 +99,25 @@ impl<T: Pod> DeviceBuffer<T> {
     /// is then dropped; [`Self::try_cast`] gives it back.
     pub fn cast<U: Pod>(self) -> Result<DeviceBuffer<U>> {
         Ok(DeviceBuffer { part: self.part.cast()? })
+    }
+}
+
+/// [`Allocation::for_buffer`], written straight into its `Arc`. An allocation is large, and copying
+/// it there would be a good part of the cost.
+fn shared_allocation(home: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
+    let is_plain = bytes > 0 && home.residency().is_none();
+    let pool = &home.shared().memory;
+    let found = if is_plain { pool.allocate_at_hand(home.arena(), bytes) } else { None };
+    let Some(Block { lease, place, mut pending, .. }) = found else {
+        return Allocation::for_buffer(home, bytes).map(Arc::new);
+    };
+    pending.prune();
+    let shared = Arc::new_uninit();
+    // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
+    unsafe {
+        let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();
+        allocation.write(Allocation::of_lease(home, lease, place, bytes));
+        (*allocation).tracker.inherit(&mut pending, bytes);
+        Ok(shared.assume_init())
     }
 }

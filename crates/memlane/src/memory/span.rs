@@ -175,7 +175,12 @@ impl<T> Part<T> {
     /// The first `len` elements of an allocation that holds at least as many.
     #[inline]
     pub(crate) fn new(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Arc::new(allocation), offset: 0, len, element: PhantomData }
+        Self::shared(Arc::new(allocation), len)
+    }
+
+    #[inline]
+    pub(super) fn shared(allocation: Arc<Allocation>, len: usize) -> Self {
+        Self { allocation, offset: 0, len, element: PhantomData }
     }
 
     #[inline]

@@ -149,8 +149,8 @@ impl ArenaState {
 
     #[inline]
     pub(super) fn cached_bytes(&self) -> usize {
-        let awake = self.heaps.iter().filter(|_| self.sleep.is_none());
-        awake.map(|heap| heap.tlsf.cached_bytes()).sum()
+        let cached = self.heaps.iter().map(|heap| heap.tlsf.cached_bytes()).sum();
+        if self.sleep.is_some() { 0 } else { cached }
     }
 
     pub(super) fn parked_bytes(&self) -> usize {
@@ -187,15 +187,20 @@ impl ArenaState {
     }
 
     /// Cuts a block from the free lists.
-    #[inline(always)]
     pub(super) fn take(&mut self, request: Request) -> Option<Block> {
+        self.take_node(request).map(|node| self.block(request.class, node))
+    }
+
+    /// The first half of [`Self::take`]. [`Self::block`] must follow.
+    #[inline(always)]
+    pub(super) fn take_node(&mut self, request: Request) -> Option<NodeId> {
         let Request { class, size, fit, may_wait, .. } = request;
         loop {
             let (home, tlsf) = (self.home, self.tlsf(class));
             let free = tlsf.find(size, fit)?;
             let range = tlsf.range(free);
             if may_wait || tlsf.pending(free).is_only_on(home) {
-                return Some(self.take_range(class, free, range.start..range.start + size));
+                return Some(tlsf.take_range(free, range.start..range.start + size));
             }
             self.park_free(class, free);
         }
@@ -212,10 +217,15 @@ impl ArenaState {
     }
 
     /// Hands out a part of a free block.
-    #[inline(always)]
     pub(super) fn take_range(&mut self, class: Class, free: NodeId, range: Range<usize>) -> Block {
+        let node = self.tlsf(class).take_range(free, range);
+        self.block(class, node)
+    }
+
+    /// The block of a node that has just been taken.
+    #[inline(always)]
+    pub(super) fn block(&mut self, class: Class, node: NodeId) -> Block {
         let heap = &mut self.heaps[class as usize];
-        let node = heap.tlsf.take_range(free, range);
         heap.note_low();
         Block {
             lease: Lease { node, class, lender: None },

@@ -199,17 +199,28 @@ impl Pool {
     }
 
     /// Hands out a block for `bytes`, which is not 0.
-    #[inline(always)]
     pub(crate) fn allocate(&self, arena: &Arena, bytes: usize) -> Result<Block> {
-        let request = self.request(self.sizing.round(bytes));
-        let found = arena.lock().take(request);
-        let mut block = match found {
+        let mut block = match self.allocate_at_hand(arena, bytes) {
             Some(block) => block,
-            None => self.refill(arena, request, bytes)?,
+            None => {
+                let block = self.refill(arena, self.request(self.sizing.round(bytes)), bytes)?;
+                self.accounting.add_live(bytes);
+                block
+            }
         };
         block.pending.prune();
-        self.accounting.add_live(bytes);
         Ok(block)
+    }
+
+    /// The fast path of [`Self::allocate`], which leaves it to the caller to prune the block's work.
+    /// Nothing here takes the block's address, so once inlined it stays in registers.
+    #[inline(always)]
+    pub(crate) fn allocate_at_hand(&self, arena: &Arena, bytes: usize) -> Option<Block> {
+        let request = self.request(self.sizing.round(bytes));
+        let mut state = arena.lock();
+        let node = state.take_node(request)?;
+        self.accounting.add_live(bytes);
+        Some(state.block(request.class, node))
     }
 
     /// Takes back a block that was handed out for `bytes`, with the work still running on it. This

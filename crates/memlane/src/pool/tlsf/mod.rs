@@ -107,7 +107,7 @@ impl Tlsf {
     }
 
     /// The free block to cut `size` bytes from.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, size: usize, fit: Fit) -> Option<NodeId> {
         let id = self.search(size)?;
         let node = &self.nodes[id as usize];
@@ -117,7 +117,7 @@ impl Tlsf {
         (!refused).then_some(NodeId(id))
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&self, size: usize) -> Option<u32> {
         let class = class_of(size);
         let mut id = self.free_lists.head(class);
@@ -149,7 +149,7 @@ impl Tlsf {
     }
 
     /// Hands out a part of a free block, with all its stamps, and lists the rest again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_range(&mut self, NodeId(mut id): NodeId, range: Range<usize>) -> NodeId {
         self.unlist(id);
         let skipped = range.start - self.node(id).offset;
@@ -171,7 +171,7 @@ impl Tlsf {
     }
 
     /// Cuts a handed-out block after `size` bytes, and returns the upper part, handed out too.
-    #[inline]
+    #[inline(always)]
     pub(super) fn split(&mut self, NodeId(id): NodeId, size: usize) -> NodeId {
         let &mut Node { offset, size: whole, slab, above, .. } = self.node(id);
         let rest = self.new_node(slab, offset + size, whole - size, id, above);
@@ -185,7 +185,7 @@ impl Tlsf {
 
     /// Takes a block back, with the work that [`Self::pending`] holds for it. Returns the free block
     /// that it is now part of.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, NodeId(mut id): NodeId) -> NodeId {
         let &mut Node { below, above, .. } = self.node(id);
         if above != NONE && self.node(above).free {
@@ -201,7 +201,7 @@ impl Tlsf {
         NodeId(id)
     }
 
-    #[inline]
+    #[inline(always)]
     fn join(&mut self, lower: u32, upper: u32) {
         if !self.node(upper).pending.is_empty() {
             let mut pending = std::mem::take(&mut self.node(upper).pending);

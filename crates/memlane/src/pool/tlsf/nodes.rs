@@ -41,7 +41,7 @@ impl Tlsf {
         &mut self.nodes[id as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_node(
         &mut self,
         slab: u32,
@@ -75,7 +75,7 @@ impl Tlsf {
     }
 
     /// The part of a free node that could go back to the driver.
-    #[inline]
+    #[inline(always)]
     pub(super) fn cached_range(&self, node: &Node) -> Range<usize> {
         match node.slab {
             NONE => self.pages.inside(node.offset..node.offset + node.size),
@@ -84,7 +84,7 @@ impl Tlsf {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn list(&mut self, id: u32) {
         let class = class_of(self.node(id).size);
         let head = self.free_lists.head(class);
@@ -103,7 +103,7 @@ impl Tlsf {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlist(&mut self, id: u32) {
         let node = self.node(id);
         node.free = false;

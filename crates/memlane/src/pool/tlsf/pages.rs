@@ -62,6 +62,11 @@ impl PageTable {
         if self.large.is_empty() || start >= end {
             return start..end;
         }
+        self.without_cut_pages(start..end)
+    }
+
+    #[inline(never)]
+    fn without_cut_pages(&self, Range { start, end }: Range<usize>) -> Range<usize> {
         self.round_up(start)..self.around(end).map_or(end, |page| page.start)
     }
 

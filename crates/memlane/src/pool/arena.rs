@@ -206,6 +206,18 @@ impl ArenaState {
         }
     }
 
+    /// The free ends of runs that new pages for a request may add to. New pages join the free blocks
+    /// beside them, work and all, so those that another stream still uses are parked first.
+    pub(super) fn edges(&mut self, Request { class, may_wait, .. }: Request) -> Vec<Range<usize>> {
+        for free in self.tlsf(class).free_edge_nodes() {
+            let home = self.home;
+            if !may_wait && !self.tlsf(class).pending(free).is_only_on(home) {
+                self.park_free(class, free);
+            }
+        }
+        self.tlsf(class).edges()
+    }
+
     /// Parks a free block that has another stream's work, as it may after a shortage of memory or a
     /// change of owner.
     #[cold]

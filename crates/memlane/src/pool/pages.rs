@@ -138,7 +138,7 @@ impl Pool {
         let is_cramped = self.accounting.limit.load(Relaxed) / space.granule <= FEW_PAGES;
         let aligned = is_cramped || request.size.is_multiple_of(space.granule);
         loop {
-            let edges = arena.lock().tlsf(request.class).edges();
+            let edges = arena.lock().edges(request);
             let Some(placement) = space.claim(request.size, &edges, aligned)? else {
                 return Ok(Growth::NoPages);
             };

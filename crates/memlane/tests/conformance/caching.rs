@@ -134,13 +134,16 @@ fn a_drop_asks_the_driver_no_more_for_all_that_wait_before_it(ctx: &Context) -> 
 }
 
 fn a_stream_does_not_inherit_a_dropped_streams_unfinished_work(ctx: &Context) -> Outcome {
-    let (kernels, slow) = (Kernels::load(ctx)?, ctx.create_stream()?);
-    let (next, mut seen) = (ctx.create_stream()?, PageLockedMemory::<u8>::try_zeros(ctx, KIB)?);
-    let gate = kernels.gate(&slow)?;
-    drop((in_use(&slow, &slow, KIB)?, slow));
-    next.copy(&DeviceBuffer::try_zeros(&next, KIB)?, &mut seen)?;
-    next.synchronize()?;
-    gate.assert_shut_and_open();
+    let kernels = Kernels::load(ctx)?;
+    // The second request needs the dropped block's page and one more.
+    for (dropped, wanted) in [(KIB, KIB), (MIB, 3 * MIB)] {
+        let (slow, next) = (ctx.create_stream()?, ctx.create_stream()?);
+        let gate = kernels.gate(&slow)?;
+        drop((in_use(&slow, &slow, dropped)?, slow));
+        drop(DeviceBuffer::<u8>::try_zeros(&next, wanted)?);
+        next.synchronize()?;
+        gate.assert_shut_and_open();
+    }
     Ok(())
 }
 

@@ -200,6 +200,16 @@ impl Tlsf {
         pages
     }
 
+    /// The free blocks at the ends of runs, each once.
+    pub(in crate::pool) fn free_edge_nodes(&self) -> Vec<NodeId> {
+        let node = |id: &u32| &self.nodes[*id as usize];
+        let markers = self.run_starts.values().zip(self.run_ends.values());
+        let ends = markers.flat_map(|(first, last)| [node(first).above, node(last).below]);
+        let mut free: Vec<_> = ends.filter(|id| node(id).free).map(NodeId).collect();
+        free.dedup();
+        free
+    }
+
     /// The free addresses at both ends of each run, in order. Where there are none, the range is
     /// empty. These are what new pages can add to.
     pub(in crate::pool) fn edges(&self) -> Vec<Range<usize>> {

@@ -11,8 +11,8 @@ use memlane_core::Result;
 
 use super::AtomicFile;
 use crate::backend::{Op, Place};
-use crate::context::Stream;
-use crate::memory::Span;
+use crate::context::{Activity, Stream};
+use crate::memory::{Span, tickets};
 use crate::staging::engine::{self, StagedTransfer};
 use crate::staging::{Cuts, Grain, Plan};
 
@@ -34,6 +34,8 @@ impl Stream {
         report: &mut dyn FnMut(u64),
     ) -> Result<()> {
         let spans: Vec<_> = spans.filter(|span| span.bytes > 0).collect();
+        let reads: Vec<_> = spans.iter().map(|span| span.read()).collect();
+        let _tickets = tickets(&reads, Activity::Transfer)?;
         let done = AtomicU64::new(0);
         let share_a_job = |a: &Span<'_>, b: &Span<'_>| {
             !a.is_on_host() && !b.is_on_host() && a.home().shares_context_with(&b.allocation.home)

@@ -14,9 +14,9 @@ use memlane_core::{Error, ErrorKind, Result};
 use self::destination::{Destination, NewShards};
 use self::encode::{Entry, Shard};
 use super::{Dtype, limits};
-use crate::context::Stream;
+use crate::context::{Activity, Stream};
 use crate::file::AtomicFile;
-use crate::memory::View;
+use crate::memory::{View, tickets};
 
 /// Saves tensors as safetensors, in one file or in shards with an index.
 ///
@@ -145,6 +145,9 @@ impl<'a> Writer<'a> {
 
     fn write(&self, stream: &Stream, path: &Path, report: &mut dyn FnMut(u64, u64)) -> Result<()> {
         stream.shared().gate.check()?;
+        // A group that was discarded and woken between two shards would have its zeros saved.
+        let reads: Vec<_> = self.entries.iter().map(|entry| entry.data.read()).collect();
+        let _tickets = tickets(&reads, Activity::Call)?;
         let refused = |reason| refusal(reason).context(format!("cannot write {path:?}"));
         let shards = self.shards().map_err(refused)?;
         let destination = Destination::of(path, self.max_shard_bytes.is_some());

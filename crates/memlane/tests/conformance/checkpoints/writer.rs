@@ -1,9 +1,11 @@
 //! From each kind of memory to a file, which the format's own crate then reads.
 
-use std::fs;
 use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
 
 use memlane::checkpoint::{Checkpoint, Dtype, Writer};
+use memlane::offload::Group;
 use safetensors::SafeTensors;
 use tempfile::tempdir;
 
@@ -15,6 +17,7 @@ tests![
     a_save_waits_for_the_work_on_its_tensors,
     a_save_reports_progress_and_stays_within_staging,
     memory_that_the_host_may_not_read_is_refused,
+    a_group_is_discarded_only_after_its_save.on(&[Cpu, Cuda]),
 ];
 
 /// Saves each view under its number, and compares the file with `expected`.
@@ -104,5 +107,26 @@ fn memory_that_the_host_may_not_read_is_refused(ctx: &Context) -> Outcome {
     let buffer = ConfiguredBuffer::<u8>::try_zeros(ctx, config, 4)?;
     let added = Writer::new().add("secret", Dtype::U8, &[4], buffer.view(..));
     assert_refused(added, ErrorKind::AccessDenied, &["secret"]);
+    Ok(())
+}
+
+fn a_group_is_discarded_only_after_its_save(ctx: &Context) -> Outcome {
+    let (group, folder, data) = (Group::new(ctx)?, tempdir()?, noise::<u8>(300_000, 3));
+    let buffer = DeviceBuffer::from_slice(&group, &data)?;
+    let mut writer = writer_of(&buffer.view(..).chunk_views(100_000))?;
+    thread::scope(|scope| {
+        let mut discard = None;
+        writer.max_shard_bytes(1).save_with_progress(ctx, folder.path(), |_, _| {
+            let discard = discard.get_or_insert_with(|| scope.spawn(|| group.discard().unwrap()));
+            while !group.is_asleep() && !discard.is_finished() {
+                thread::sleep(Duration::from_millis(1));
+            }
+        })
+    })?;
+    assert_refused(writer.save(ctx, folder.path()), ErrorKind::Asleep, &["asleep"]);
+
+    let tensors = Checkpoint::open(folder.path())?.load(ctx)?;
+    let back = tensors.iter().map(|tensor| tensor.as_bytes().to_vec());
+    assert_same(&back.collect::<Result<Vec<_>, _>>()?.concat(), &data, "the shards");
     Ok(())
 }

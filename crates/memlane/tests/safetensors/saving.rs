@@ -244,6 +244,20 @@ fn a_hard_link_keeps_the_old_checkpoint() {
     assert_eq!([loaded(&path), loaded(&link)], [b"n", b"o"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn an_index_that_is_a_link_to_another_folder_is_refused() {
+    let (original, links) = (Folder::new(), Folder::new());
+    save(b"old", 1, original.path());
+    for name in names_in(&original) {
+        std::os::unix::fs::symlink(original.path().join(&name), links.path().join(&name)).unwrap();
+    }
+    let error = save_and(b"new", 1, links.path(), |_, _| {}).unwrap_err();
+    assert!(error.kind() == Io && error.to_string().contains("symbolic link"), "{error}");
+    assert_eq!([loaded(original.path()), loaded(links.path())], [b"old"; 2]);
+    assert_eq!(names_in(&links), names_in(&original));
+}
+
 #[test]
 fn a_place_that_cannot_be_written_is_named() {
     let folder = Folder::new();

@@ -72,6 +72,15 @@ impl Destination {
         fill: &mut dyn FnMut(&mut NewShards) -> Result<()>,
     ) -> Result<()> {
         self.check_removable(&self.whole)?;
+        if self.index.is_symlink() {
+            // Writing through it would make another folder's index list shards that are only here.
+            let cause =
+                "it is a symbolic link, as in a download cache; remove it, or save elsewhere";
+            return Err(Error::io(
+                format!("cannot write {:?}", self.index),
+                io::Error::other(cause),
+            ));
+        }
         let mut stem = self.stem()?.to_owned();
         if self.has_been_used() {
             stem = tagged(&stem);

@@ -121,7 +121,8 @@ impl<'a> Writer<'a> {
     /// [`max_shard_bytes`](Self::max_shard_bytes) touches only that file.
     ///
     /// Files are replaced as by [`Stream::save`], except that other hard links keep the old
-    /// contents, since someone may be reading through them.
+    /// contents, since someone may be reading through them. An index that is a symbolic link is
+    /// refused, since its target may serve another folder.
     ///
     /// # Errors
     /// `Io` with the path and the cause, and `InvalidArgument` past a

@@ -95,22 +95,27 @@ pub fn from_slice<T: Pod + DeviceRepr>(
 /// `OutOfMemory` if the host has no room, or as for [`upload`].
 #[doc(alias = "clone_dtoh")]
 pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> Result<Vec<T>> {
-    if source.num_bytes() <= MAX_DIRECT_DOWNLOAD {
-        let mut vec = vec![T::zeroed(); source.len()];
-        return download(stream, source, &mut vec).map(|()| vec);
-    }
     let call = Call::begin(stream)?;
     call.check_context(source)?;
     let (address, record) = source.device_ptr(stream);
     call.check_events()?;
-    // SAFETY: the address and the length are those of `source`, which is only read.
+    // SAFETY: the address and the length are those of `source`, which is only read. A download that
+    // succeeds has written every element.
     let vec = unsafe {
-        call.visit(address, source.len(), |ours, source| {
-            // The download runs on a stream that all callers share, so it must have nothing to wait for.
-            ours.synchronize()?;
-            source.to_vec()
-        })
-    }?;
+        if source.num_bytes() <= MAX_DIRECT_DOWNLOAD {
+            let mut vec = Vec::<T>::with_capacity(source.len());
+            call.download_directly(address, &mut vec.spare_capacity_mut()[..source.len()])?;
+            vec.set_len(source.len());
+            vec
+        } else {
+            call.visit(address, source.len(), |ours, source| {
+                // The download runs on a stream that all callers share, so it must have nothing to
+                // wait for.
+                ours.synchronize()?;
+                source.to_vec()
+            })?
+        }
+    };
     call.end(record).map(|()| vec)
 }
 
@@ -163,8 +168,8 @@ impl Call<'_> {
     }
 
     /// # Safety
-    /// The stream may read as many elements at `address` as `target` has.
-    unsafe fn download_directly<T: Pod>(&self, address: u64, target: &mut [T]) -> Result<()> {
+    /// The stream may read as many elements at `address` as `target` has, and any bytes are a `T`.
+    unsafe fn download_directly<T>(&self, address: u64, target: &mut [T]) -> Result<()> {
         let is_buffered = buffers_pageable_memory(self.stream.context())?;
         if size_of_val(target) == 0 {
             return Ok(());

@@ -21,7 +21,7 @@ use crate::part::Part;
 const MAX_BYTES: u64 = 192 << 20;
 /// A job is started once it has this many bytes. Shorter ones spend too long filling and draining
 /// the staging memory, and longer ones hold up the first of their tensors.
-const JOB_BYTES: u64 = 48 << 20;
+const JOB_BYTES: u64 = 80 << 20;
 /// A tensor counts as at least this large, which bounds their number too.
 const MIN_COST: u64 = 128 << 10;
 /// A guess is wrong if the model has asked for this many other bytes since.

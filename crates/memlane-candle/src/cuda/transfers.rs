@@ -19,6 +19,8 @@ use crate::window::Window;
 
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
 const PER_THREAD: usize = 2;
+/// A storage of up to this many bytes is candle's to download, since memlane would add nothing.
+const MAX_SHORT_DOWNLOAD: usize = 256 << 10;
 
 /// Waits until every thread sees what this one has started on `card`. If they all share its stream,
 /// they already do.
@@ -58,7 +60,7 @@ pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tenso
             let base = Storage::Cuda(upload_bytes(dtype, &data[in_bytes(&window)], card)?);
             (window, base)
         }
-        (Storage::Cuda(storage), Device::Cpu) => {
+        (Storage::Cuda(storage), Device::Cpu) if bytes(storage).len() > MAX_SHORT_DOWNLOAD => {
             let len = bytes(storage).len() / size;
             let Some(window) = Window::of(layout, len) else { return Ok(None) };
             let base = Storage::Cpu(host::storage(dtype, (storage, in_bytes(&window)))?);

@@ -34,8 +34,9 @@ fn views(whole: &Tensor) -> Result<Vec<Tensor>> {
 }
 
 fn every_type_and_layout_moves_both_ways_as_with_candle(device: &Device) -> Result<()> {
-    let small = DTYPES.map(|dtype| (dtype, [6, 8, 10]));
-    for (dtype, shape) in small.into_iter().chain([(DType::F64, [6, 80, 301])]) {
+    // Long enough for memlane to download, and the last for it to upload.
+    let each = DTYPES.map(|dtype| (dtype, [6, 8, 5500 / dtype.size_in_bytes()]));
+    for (dtype, shape) in each.into_iter().chain([(DType::F64, [6, 80, 301])]) {
         let on_host = random(dtype, &shape, 1)?;
         for (from, to) in [(on_host.to_device(device)?, &Device::Cpu), (on_host, device)] {
             for view in views(&from)? {

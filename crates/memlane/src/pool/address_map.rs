@@ -1,13 +1,15 @@
 //! The process's table of host address ranges that memlane has given a meaning.
 //!
 //! It answers `memory_type` for slices and finds overlapping registrations. A leaked registration
-//! stays listed after its memory has gone, so no safety decision may rest on the table. A second table
+//! stays listed after its memory has gone, so no memory may be trusted for being in it. A second table
 //! holds only the pinned memory that memlane owns, which stays valid for as long as it is listed.
 
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use memlane_core::MemoryType;
@@ -29,6 +31,9 @@ type Table = [BTreeMap<usize, (usize, MemoryType)>; 3];
 
 static TABLE: PerProcess<Table> = PerProcess::new([const { BTreeMap::new() }; 3]);
 
+/// Whether any registration was ever listed. Until then, asking for one needs no lock.
+static HAS_REGISTERED: AtomicBool = AtomicBool::new(false);
+
 fn find(table: &Table, range: &Range<usize>) -> Option<MemoryType> {
     table.iter().find_map(|layer| {
         let (_, &(end, memory_type)) = layer.range(..range.end).next_back()?;
@@ -38,6 +43,16 @@ fn find(table: &Table, range: &Range<usize>) -> Option<MemoryType> {
 
 pub(crate) fn memory_type_at(address: usize) -> Option<MemoryType> {
     find(&TABLE.lock(), &(address..address.saturating_add(1)))
+}
+
+/// Whether any of `range` is registered. If that registration was leaked and its memory freed, the driver
+/// would copy the pages that the addresses had then.
+pub(crate) fn overlaps_registration(range: Range<usize>) -> bool {
+    HAS_REGISTERED.load(Relaxed) && {
+        let table = TABLE.lock();
+        let before_end = table[Layer::Registration as usize].range(..range.end).next_back();
+        before_end.is_some_and(|(_, &(end, _))| end > range.start)
+    }
 }
 
 pub(super) fn insert(layer: Layer, range: Range<usize>, memory_type: MemoryType) {
@@ -56,6 +71,7 @@ impl Listing {
 
     /// Lists a registration, unless any of its bytes is listed already.
     pub(crate) fn of_registration(range: Range<usize>) -> Option<Self> {
+        HAS_REGISTERED.store(true, Relaxed);
         let mut table = TABLE.lock();
         find(&table, &range).is_none().then(|| {
             table[Layer::Registration as usize]

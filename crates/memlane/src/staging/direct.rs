@@ -83,9 +83,12 @@ impl<'a> Direct<'a> {
         {
             return Ok(false);
         }
+        if address_map::overlaps_registration(self.address..self.address + span.bytes) {
+            return Ok(false);
+        }
         // Behind other work, even a download would wait inside the driver, and could hold up other streams.
         match self.blocking_copy(Some(Duration::ZERO)) {
-            // The driver refuses a slice of which someone has registered only a part.
+            // The driver refuses a slice of which another library has registered only a part.
             Err(error) if error.kind() == ErrorKind::InvalidArgument => Ok(false),
             outcome => outcome,
         }

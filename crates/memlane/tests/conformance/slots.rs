@@ -11,7 +11,7 @@ tests![
     a_forgotten_registration_of_a_borrowed_slice_is_not_trusted.unclean(),
     a_short_upload_of_pinned_memory_does_not_wait_for_its_stream.gated(),
     a_short_upload_of_pinned_memory_does_not_wait_for_another_stream.gated(),
-    a_download_into_a_partly_registered_slice_works,
+    a_download_into_a_slice_that_another_library_partly_registered_works.on(&[Cuda]),
     synchronize_waits_for_what_follows_an_unstaged_copy,
     a_burst_of_small_uploads_leaves_slots_for_large_ones.gated().when(is_unwatched),
     slots_over_the_limit_go_once_the_shortage_is_over.gated(),
@@ -39,11 +39,25 @@ fn a_slice_of_a_registered_vec_is_not_staged(ctx: &Context) -> Outcome {
 }
 
 fn a_forgotten_registration_of_a_borrowed_slice_is_not_trusted(ctx: &Context) -> Outcome {
-    let data = noise::<u8>(4 * MIB, 3).leak();
-    mem::forget(RegisteredMemory::try_new(ctx, data)?);
-    let buffer = DeviceBuffer::from_slice(ctx, data)?;
-    assert!(ctx.stats().staging_bytes > 0);
-    assert_same(&buffer.to_vec()?, data, "the upload");
+    // On one thread, CUDA's own staging would get such a slice, and copy the pages that were registered.
+    ctx.set_staging_threads(1);
+    let (expected, data) = (noise::<u8>(2 * MIB, 3), noise::<u8>(2 * MIB, 3).leak());
+    mem::forget(RegisteredMemory::try_new(ctx, &mut data[MIB / 2..3 * MIB / 2])?);
+    for part in [0..MIB, MIB / 2..3 * MIB / 2, MIB..2 * MIB, 0..2 * MIB] {
+        let mut buffer = DeviceBuffer::zeros(ctx, part.len());
+        for is_upload in [true, false] {
+            ctx.stream().synchronize()?;
+            ctx.trim()?;
+            if is_upload {
+                ctx.stream().upload(&data[part.clone()], &mut buffer)?;
+                data[part.clone()].fill(0);
+            } else {
+                ctx.stream().download(&buffer, &mut data[part.clone()])?;
+            }
+            assert!(ctx.stats().staging_bytes > 0, "{part:?} was not staged");
+        }
+        assert_same(data, &expected, "the round trip");
+    }
     Ok(())
 }
 
@@ -93,19 +107,23 @@ fn synchronize_waits_for_what_follows_an_unstaged_copy(ctx: &Context) -> Outcome
 }
 
 /// On one thread, CUDA's own staging is tried first, and refuses such a slice.
-fn a_download_into_a_partly_registered_slice_works(ctx: &Context) -> Outcome {
+fn a_download_into_a_slice_that_another_library_partly_registered_works(ctx: &Context) -> Outcome {
+    use memlane_core::driver::{Driver, HostRegisterFlags};
+
     ctx.set_staging_threads(1);
     let data = noise::<u8>(2 * MIB, 5);
     let (buffer, mut back) = (DeviceBuffer::from_slice(ctx, &data)?, vec![0_u8; data.len()]);
     ctx.stream().synchronize()?;
-    let start = back.as_mut_ptr();
-    // SAFETY: the registration is never used, and ends before the `Vec` does.
-    let (head, all) = unsafe {
-        let head = RegisteredMemory::try_new(ctx, std::slice::from_raw_parts_mut(start, MIB))?;
-        (head, std::slice::from_raw_parts_mut(start, data.len()))
-    };
-    ctx.stream().download(&buffer, all)?;
-    drop(head);
+    let driver = Driver::load()?;
+    let card = driver.device(ctx.device().index() as u32)?;
+    // SAFETY: `ctx` holds the primary context too, and the registration ends before the `Vec` does.
+    unsafe {
+        let _current = driver.enter(driver.primary_context_retain(card)?)?;
+        driver.host_register(back.as_mut_ptr(), MIB, HostRegisterFlags::PORTABLE)?;
+        let downloaded = ctx.stream().download(&buffer, &mut back);
+        driver.host_unregister(back.as_mut_ptr())?;
+        driver.primary_context_release(card).and(downloaded)?;
+    }
     assert_same(&back, &data, "the download");
     Ok(())
 }

@@ -13,7 +13,8 @@ use crate::faults::scenarios::SCENARIOS;
 use crate::harness::*;
 
 tests![
-    a_capture_on_another_thread_survives_every_call.on(&[Cuda]).isolated(),
+    // Under compute-sanitizer, any launch breaks a capture.
+    a_capture_on_another_thread_survives_every_call.on(&[Cuda]).when(is_unwatched).isolated(),
     a_capture_survives_the_first_context_of_a_card.on_stand_in(&[]),
     a_threads_own_capture_mode_is_kept_and_reaches_its_closures.on(&[Cuda]),
     a_launch_does_not_touch_the_capture_mode.on_stand_in(&[]),

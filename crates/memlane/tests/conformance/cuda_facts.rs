@@ -8,8 +8,8 @@ use crate::cuda_driver::as_another_library;
 use crate::harness::*;
 
 tests![
-    a_global_capture_bars_another_threads_allocation_unless_it_is_relaxed.on(&[Cuda]).isolated(),
-    synchronizing_the_context_breaks_a_capture_even_when_relaxed.on(&[Cuda]).isolated(),
+    a_global_capture_bars_another_threads_allocation_unless_it_is_relaxed.on(&[Cuda]).unclean(),
+    synchronizing_the_context_breaks_a_capture_even_when_relaxed.on(&[Cuda]).unclean(),
     freeing_waits_for_every_stream_and_unmapping_for_none.on(&[Cuda]).gated().isolated(),
     registrations_may_touch_but_not_overlap_and_no_copy_crosses_two.on(&[Cuda]),
     a_mapping_is_closed_until_it_is_opened_and_fatal_once_unmapped.on_stand_in(&[]),

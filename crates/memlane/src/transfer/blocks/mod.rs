@@ -17,8 +17,8 @@ use memlane_core::Result;
 
 use super::route::Route;
 use crate::backend::{Op, TableEntry};
-use crate::context::Stream;
-use crate::memory::{Source, Span, Target};
+use crate::context::{Activity, Stream};
+use crate::memory::{Source, Span, Target, tickets};
 use runs::{Run, check_block_len, runs};
 use table::Table;
 
@@ -150,6 +150,10 @@ impl Stream {
         if block == 0 || table.is_empty() || pairs.is_empty() {
             return Ok(());
         }
+        // A group that fell asleep between two submissions would be left with half the blocks.
+        let operands: Vec<_> =
+            pairs.iter().flat_map(|(from, to)| [from.read(), to.write()]).collect();
+        let _tickets = tickets(&operands, Activity::Transfer)?;
         let has_tables = shared.gate.capabilities.copy_tables
             && runs(table).take(FEW + 1).count() * pairs.len() > FEW
             && routes.iter().all(|route| route.suits_kernels())

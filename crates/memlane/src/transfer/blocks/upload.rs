@@ -9,8 +9,8 @@ use memlane_core::{ErrorKind, Result};
 use super::FEW;
 use super::runs::Run;
 use super::table::Table;
-use crate::context::Stream;
-use crate::memory::{Allocation, Part, SpanMut, Target};
+use crate::context::{Activity, Stream};
+use crate::memory::{Allocation, Part, SpanMut, Target, tickets};
 use crate::staging::Grain;
 use crate::transfer::check_lengths;
 
@@ -57,6 +57,9 @@ impl Stream {
     fn upload_all(&self, uploads: Vec<Upload<'_>>) -> Result<()> {
         let gate = &self.shared().gate;
         gate.check()?;
+        // A group must not fall asleep half way.
+        let operands: Vec<_> = uploads.iter().map(|(_, target)| target.as_span().write()).collect();
+        let _tickets = tickets(&operands, Activity::Call)?;
         let (mut small, large): (Vec<_>, Vec<_>) = uploads.into_iter().partition(|(_, target)| {
             let target = target.as_span();
             gate.capabilities.copy_tables

@@ -14,6 +14,7 @@ use crate::harness::*;
 
 tests![
     every_use_of_a_sleeping_buffer_is_refused.on(PAGED),
+    a_batch_with_one_sleeping_buffer_changes_none.on(PAGED),
     a_sleep_waits_for_work_on_any_stream_even_on_a_dropped_buffer.on(PAGED),
     a_sleep_waits_for_a_transfer_that_has_yet_to_start.on(PAGED),
     a_sleep_does_not_wait_for_other_memorys_work.on(PAGED).gated(),
@@ -265,5 +266,18 @@ fn threads_use_make_and_drop_buffers_while_others_sleep_and_wake(ctx: &Context) 
     ctx.trim()?;
     let stats = ctx.stats();
     assert_eq!([stats.live_bytes, stats.reserved_bytes, stats.pinned_bytes], [0; 3]);
+    Ok(())
+}
+
+fn a_batch_with_one_sleeping_buffer_changes_none(ctx: &Context) -> Outcome {
+    let group = Group::new(ctx)?;
+    let mut buffers =
+        [DeviceBuffer::from_slice(ctx, &[1, 2])?, DeviceBuffer::from_slice(&group, &[3, 4])?];
+    group.sleep()?;
+    let uploaded = ctx.stream().upload_batch([&[9, 9][..]; 2].into_iter().zip(&mut buffers));
+    assert_refused(uploaded, ErrorKind::Asleep, &[]);
+    let copied = ctx.stream().copy_blocks_within(&mut buffers, 1, &[(0, 1)]);
+    assert_refused(copied, ErrorKind::Asleep, &[]);
+    assert_eq!(buffers[0].to_vec()?, [1, 2]);
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use std::ffi::c_uint;
 
-use memlane_sys::runtime::{cudaMemcpyKind, cudaMemoryAdvise, v12, v13};
+use memlane_sys::runtime::{cudaMemcpyKind, cudaMemoryAdvise};
 
 #[test]
 fn advice_is_a_bare_integer_from_one_to_six() {
@@ -25,6 +25,7 @@ fn advice_is_a_bare_integer_from_one_to_six() {
 #[test]
 #[cfg(unix)]
 fn each_runtime_version_has_its_own_pointer_attributes() {
+    use memlane_sys::runtime::{v12, v13};
     assert_eq!(size_of::<v12::cudaPointerAttributes>(), 24);
     assert_eq!(size_of::<v13::cudaPointerAttributes>(), 88);
 }

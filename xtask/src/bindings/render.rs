@@ -23,10 +23,11 @@ pub(super) fn render(bindgen_output: &str, functions: &[&str]) -> Result<String>
                     }
                 }
             }
-            // The layouts are those of 64-bit targets, and checking them in tests alone keeps
-            // users' builds short.
+            // The layouts are those of 64-bit Unix (on Windows a `long` is shorter), and checking
+            // them in tests alone keeps users' builds short.
             Item::Const(mut layout) if layout.ident == "_" => {
-                layout.attrs = vec![parse_quote!(#[cfg(all(test, target_pointer_width = "64"))])];
+                layout.attrs =
+                    vec![parse_quote!(#[cfg(all(test, unix, target_pointer_width = "64"))])];
                 items.push(layout.into());
             }
             // bindgen opens a block for each enum constant.

@@ -83,6 +83,7 @@ fn a_pipe_is_loaded_whole() {
 
 fn a_link_or_an_odd_name_is_loaded_whole() {
     let folder = Folder::new();
+    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
     let mut paths = vec![folder.write("my data (1).bin", "content")];
     #[cfg(target_os = "linux")]
     {

@@ -113,7 +113,7 @@ pub type CUmemoryPool = *mut CUmemPoolHandle_st;
 pub struct CUuuid_st {
     pub bytes: [::core::ffi::c_char; 16usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUuuid_st"][::core::mem::size_of::<CUuuid_st>() - 16usize];
     ["Alignment of CUuuid_st"][::core::mem::align_of::<CUuuid_st>() - 1usize];
@@ -127,7 +127,7 @@ pub type CUuuid = CUuuid_st;
 pub struct CUipcEventHandle_st {
     pub reserved: [::core::ffi::c_char; 64usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUipcEventHandle_st",
@@ -155,7 +155,7 @@ pub type CUipcEventHandle = CUipcEventHandle_v1;
 pub struct CUipcMemHandle_st {
     pub reserved: [::core::ffi::c_char; 64usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUipcMemHandle_st"][::core::mem::size_of::<CUipcMemHandle_st>() - 64usize];
     [
@@ -1081,7 +1081,7 @@ pub struct CUDA_KERNEL_NODE_PARAMS_v2_st {
     pub kern: CUkernel,
     pub ctx: CUcontext,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_KERNEL_NODE_PARAMS_v2_st",
@@ -1147,7 +1147,7 @@ pub struct CUDA_MEMSET_NODE_PARAMS_st {
     pub width: usize,
     pub height: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_MEMSET_NODE_PARAMS_st",
@@ -1223,7 +1223,7 @@ pub use self::CUexecAffinityType_enum as CUexecAffinityType;
 pub struct CUexecAffinitySmCount_st {
     pub val: ::core::ffi::c_uint,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUexecAffinitySmCount_st",
@@ -1248,7 +1248,7 @@ pub struct CUexecAffinityParam_st {
 pub union CUexecAffinityParam_st__bindgen_ty_1 {
     pub smCount: CUexecAffinitySmCount,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUexecAffinityParam_st__bindgen_ty_1",
@@ -1269,7 +1269,7 @@ impl Default for CUexecAffinityParam_st__bindgen_ty_1 {
         }
     }
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUexecAffinityParam_st",
@@ -1311,7 +1311,7 @@ pub struct CUctxCigParam_st {
     pub sharedDataType: CUcigDataType,
     pub sharedData: *mut ::core::ffi::c_void,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUctxCigParam_st"][::core::mem::size_of::<CUctxCigParam_st>() - 16usize];
     [
@@ -1341,7 +1341,7 @@ pub struct CUctxCreateParams_st {
     pub numExecAffinityParams: ::core::ffi::c_int,
     pub cigParams: *mut CUctxCigParam,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUctxCreateParams_st",
@@ -1520,7 +1520,7 @@ pub struct CUDA_MEMCPY2D_st {
     pub WidthInBytes: usize,
     pub Height: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUDA_MEMCPY2D_st"][::core::mem::size_of::<CUDA_MEMCPY2D_st>() - 128usize];
     [
@@ -1615,7 +1615,7 @@ pub struct CUDA_MEMCPY3D_st {
     pub Height: usize,
     pub Depth: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUDA_MEMCPY3D_st"][::core::mem::size_of::<CUDA_MEMCPY3D_st>() - 200usize];
     [
@@ -1737,7 +1737,7 @@ pub struct CUDA_MEMCPY3D_PEER_st {
     pub Height: usize,
     pub Depth: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_MEMCPY3D_PEER_st",
@@ -1842,7 +1842,7 @@ pub struct CUDA_ARRAY3D_DESCRIPTOR_st {
     pub NumChannels: ::core::ffi::c_uint,
     pub Flags: ::core::ffi::c_uint,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_ARRAY3D_DESCRIPTOR_st",
@@ -1901,7 +1901,7 @@ pub union CUDA_RESOURCE_DESC_st__bindgen_ty_1 {
 pub struct CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_1 {
     pub hArray: CUarray,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_1",
@@ -1930,7 +1930,7 @@ impl Default for CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_1 {
 pub struct CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_2 {
     pub hMipmappedArray: CUmipmappedArray,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_2",
@@ -1963,7 +1963,7 @@ pub struct CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_3 {
     pub numChannels: ::core::ffi::c_uint,
     pub sizeInBytes: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_3",
@@ -2011,7 +2011,7 @@ pub struct CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_4 {
     pub height: usize,
     pub pitchInBytes: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_4",
@@ -2062,7 +2062,7 @@ impl Default for CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_4 {
 pub struct CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_5 {
     pub reserved: [::core::ffi::c_int; 32usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_5",
@@ -2078,7 +2078,7 @@ const _: () = {
         CUDA_RESOURCE_DESC_st__bindgen_ty_1__bindgen_ty_5, reserved
     ) - 0usize];
 };
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st__bindgen_ty_1",
@@ -2111,7 +2111,7 @@ impl Default for CUDA_RESOURCE_DESC_st__bindgen_ty_1 {
         }
     }
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_DESC_st",
@@ -2154,7 +2154,7 @@ pub struct CUDA_TEXTURE_DESC_st {
     pub borderColor: [f32; 4usize],
     pub reserved: [::core::ffi::c_int; 12usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_TEXTURE_DESC_st",
@@ -2328,7 +2328,7 @@ pub struct CUDA_RESOURCE_VIEW_DESC_st {
     pub lastLayer: ::core::ffi::c_uint,
     pub reserved: [::core::ffi::c_uint; 16usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUDA_RESOURCE_VIEW_DESC_st",
@@ -2482,7 +2482,7 @@ pub struct CUmemLocation_st {
     pub type_: CUmemLocationType,
     pub id: ::core::ffi::c_int,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUmemLocation_st"][::core::mem::size_of::<CUmemLocation_st>() - 8usize];
     [
@@ -2523,7 +2523,7 @@ pub struct CUmemAllocationProp_st__bindgen_ty_1 {
     pub usage: ::core::ffi::c_ushort,
     pub reserved: [::core::ffi::c_uchar; 4usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUmemAllocationProp_st__bindgen_ty_1",
@@ -2546,7 +2546,7 @@ const _: () = {
         "Offset of field: CUmemAllocationProp_st__bindgen_ty_1::reserved",
     ][::core::mem::offset_of!(CUmemAllocationProp_st__bindgen_ty_1, reserved) - 4usize];
 };
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUmemAllocationProp_st",
@@ -2587,7 +2587,7 @@ pub struct CUmemAccessDesc_st {
     pub location: CUmemLocation,
     pub flags: CUmemAccess_flags,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUmemAccessDesc_st",
@@ -2654,7 +2654,7 @@ pub struct CUmemPoolProps_st {
     pub usage: ::core::ffi::c_ushort,
     pub reserved: [::core::ffi::c_uchar; 54usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUmemPoolProps_st"][::core::mem::size_of::<CUmemPoolProps_st>() - 88usize];
     [
@@ -2722,7 +2722,7 @@ pub struct CUmemcpyAttributes_st {
     pub dstLocHint: CUmemLocation,
     pub flags: ::core::ffi::c_uint,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of CUmemcpyAttributes_st",

@@ -570,7 +570,7 @@ pub struct _cl_image_format {
     pub image_channel_order: cl_channel_order,
     pub image_channel_data_type: cl_channel_type,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of _cl_image_format"][::core::mem::size_of::<_cl_image_format>() - 8usize];
     [
@@ -604,7 +604,7 @@ pub union _cl_image_desc__bindgen_ty_1 {
     pub buffer: cl_mem,
     pub mem_object: cl_mem,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of _cl_image_desc__bindgen_ty_1",
@@ -628,7 +628,7 @@ impl Default for _cl_image_desc__bindgen_ty_1 {
         }
     }
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of _cl_image_desc"][::core::mem::size_of::<_cl_image_desc>() - 72usize];
     ["Alignment of _cl_image_desc"][::core::mem::align_of::<_cl_image_desc>() - 8usize];
@@ -676,7 +676,7 @@ pub struct _cl_buffer_region {
     pub origin: usize,
     pub size: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of _cl_buffer_region"][::core::mem::size_of::<_cl_buffer_region>() - 16usize];
     [

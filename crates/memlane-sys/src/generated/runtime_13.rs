@@ -9,7 +9,7 @@ pub struct dim3 {
     pub y: ::core::ffi::c_uint,
     pub z: ::core::ffi::c_uint,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of dim3"][::core::mem::size_of::<dim3>() - 12usize];
     ["Alignment of dim3"][::core::mem::align_of::<dim3>() - 4usize];
@@ -127,7 +127,7 @@ pub struct cudaChannelFormatDesc {
     pub w: ::core::ffi::c_int,
     pub f: cudaChannelFormatKind,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaChannelFormatDesc",
@@ -180,7 +180,7 @@ pub struct cudaPitchedPtr {
     pub xsize: usize,
     pub ysize: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaPitchedPtr"][::core::mem::size_of::<cudaPitchedPtr>() - 32usize];
     ["Alignment of cudaPitchedPtr"][::core::mem::align_of::<cudaPitchedPtr>() - 8usize];
@@ -213,7 +213,7 @@ pub struct cudaExtent {
     pub height: usize,
     pub depth: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaExtent"][::core::mem::size_of::<cudaExtent>() - 24usize];
     ["Alignment of cudaExtent"][::core::mem::align_of::<cudaExtent>() - 8usize];
@@ -234,7 +234,7 @@ pub struct cudaPos {
     pub y: usize,
     pub z: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaPos"][::core::mem::size_of::<cudaPos>() - 24usize];
     ["Alignment of cudaPos"][::core::mem::align_of::<cudaPos>() - 8usize];
@@ -254,7 +254,7 @@ pub struct cudaMemcpy3DParms {
     pub extent: cudaExtent,
     pub kind: cudaMemcpyKind,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaMemcpy3DParms",
@@ -306,7 +306,7 @@ pub struct cudaMemsetParams {
     pub width: usize,
     pub height: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaMemsetParams"][::core::mem::size_of::<cudaMemsetParams>() - 40usize];
     [
@@ -509,7 +509,7 @@ pub union cudaResourceDesc__bindgen_ty_1 {
 pub struct cudaResourceDesc__bindgen_ty_1__bindgen_ty_1 {
     pub array: cudaArray_t,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1__bindgen_ty_1",
@@ -536,7 +536,7 @@ impl Default for cudaResourceDesc__bindgen_ty_1__bindgen_ty_1 {
 pub struct cudaResourceDesc__bindgen_ty_1__bindgen_ty_2 {
     pub mipmap: cudaMipmappedArray_t,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1__bindgen_ty_2",
@@ -565,7 +565,7 @@ pub struct cudaResourceDesc__bindgen_ty_1__bindgen_ty_3 {
     pub desc: cudaChannelFormatDesc,
     pub sizeInBytes: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1__bindgen_ty_3",
@@ -604,7 +604,7 @@ pub struct cudaResourceDesc__bindgen_ty_1__bindgen_ty_4 {
     pub height: usize,
     pub pitchInBytes: usize,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1__bindgen_ty_4",
@@ -647,7 +647,7 @@ impl Default for cudaResourceDesc__bindgen_ty_1__bindgen_ty_4 {
 pub struct cudaResourceDesc__bindgen_ty_1__bindgen_ty_5 {
     pub reserved: [::core::ffi::c_int; 32usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1__bindgen_ty_5",
@@ -660,7 +660,7 @@ const _: () = {
     ][::core::mem::offset_of!(cudaResourceDesc__bindgen_ty_1__bindgen_ty_5, reserved)
         - 0usize];
 };
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceDesc__bindgen_ty_1",
@@ -693,7 +693,7 @@ impl Default for cudaResourceDesc__bindgen_ty_1 {
         }
     }
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaResourceDesc"][::core::mem::size_of::<cudaResourceDesc>() - 144usize];
     [
@@ -731,7 +731,7 @@ pub struct cudaResourceViewDesc {
     pub lastLayer: ::core::ffi::c_uint,
     pub reserved: [::core::ffi::c_uint; 16usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaResourceViewDesc",
@@ -785,7 +785,7 @@ pub struct cudaPointerAttributes {
     pub hostPointer: *mut ::core::ffi::c_void,
     pub reserved: [::core::ffi::c_long; 8usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaPointerAttributes",
@@ -1028,7 +1028,7 @@ pub struct cudaMemLocation {
     pub type_: cudaMemLocationType,
     pub id: ::core::ffi::c_int,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaMemLocation"][::core::mem::size_of::<cudaMemLocation>() - 8usize];
     [
@@ -1055,7 +1055,7 @@ impl Default for cudaMemLocation {
 pub struct CUuuid_st {
     pub bytes: [::core::ffi::c_char; 16usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of CUuuid_st"][::core::mem::size_of::<CUuuid_st>() - 16usize];
     ["Alignment of CUuuid_st"][::core::mem::align_of::<CUuuid_st>() - 1usize];
@@ -1161,7 +1161,7 @@ pub struct cudaDeviceProp {
     pub hostNumaMultinodeIpcSupported: ::core::ffi::c_int,
     pub reserved: [::core::ffi::c_int; 56usize],
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaDeviceProp"][::core::mem::size_of::<cudaDeviceProp>() - 1008usize];
     ["Alignment of cudaDeviceProp"][::core::mem::align_of::<cudaDeviceProp>() - 8usize];
@@ -1483,7 +1483,7 @@ pub struct cudaKernelNodeParams {
     pub kernelParams: *mut *mut ::core::ffi::c_void,
     pub extra: *mut *mut ::core::ffi::c_void,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     [
         "Size of cudaKernelNodeParams",
@@ -1565,7 +1565,7 @@ pub struct cudaTextureDesc {
     pub disableTrilinearOptimization: ::core::ffi::c_int,
     pub seamlessCubemap: ::core::ffi::c_int,
 }
-#[cfg(all(test, target_pointer_width = "64"))]
+#[cfg(all(test, unix, target_pointer_width = "64"))]
 const _: () = {
     ["Size of cudaTextureDesc"][::core::mem::size_of::<cudaTextureDesc>() - 72usize];
     [

@@ -113,7 +113,14 @@ mod avx2 {
         let mut places = loaded.chunks_exact_mut(UNROLL * LANES * size_of::<L>());
         for (source, place) in sources.by_ref().zip(&mut places) {
             let (from, to) = (source.as_ptr(), place.as_mut_ptr());
-            _mm_prefetch::<_MM_HINT_T0>(to.wrapping_add(PREFETCH).cast());
+            #[allow(
+                unused_unsafe,
+                reason = "the call is unsafe on the oldest Rust that we support"
+            )]
+            // SAFETY: a prefetch is only a hint, which faults on no address.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(to.wrapping_add(PREFETCH).cast());
+            }
             for at in (0..UNROLL).map(|register| register * LANES) {
                 // SAFETY: this function needs the same features, and both chunks hold these values.
                 unsafe {

@@ -87,7 +87,10 @@ pub(crate) enum Linear<T: Pod> {
     Managed(DeviceMemory<T>),
     PageLocked(PageLockedMemory<T>),
     /// With the `Vec` that it borrows, if it does.
-    Registered(RegisteredMemory<'static, T>, Option<Vec<T>>),
+    Registered(
+        RegisteredMemory<'static, T>,
+        #[cfg_attr(not(unix), allow(dead_code))] Option<Vec<T>>,
+    ),
     /// These two have no [`Kind`], since their tests differ from backend to backend.
     Growable(GrowableBuffer<T>),
     Configured(ConfiguredBuffer<'static, T>),

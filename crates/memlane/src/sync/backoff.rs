@@ -38,6 +38,10 @@ impl Backoff {
         true
     }
 
+    pub(crate) fn spinning_at_most(self, spin: Duration) -> Self {
+        Self { spin: self.spin.min(spin), ..self }
+    }
+
     /// How long to sleep next, or `None` while it is better to spin.
     pub(crate) fn next_sleep(&self) -> Option<Duration> {
         let waited = self.start.elapsed();

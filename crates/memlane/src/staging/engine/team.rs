@@ -25,6 +25,9 @@ use crate::sync::{Backoff, Mutex, Worker};
 const IDLE_TIMEOUT: Duration = Duration::from_micros(400);
 /// The same where the device is itself a thread, which may need the core.
 const IDLE_TIMEOUT_ON_CPU: Duration = Duration::from_micros(30);
+/// The same for a caller that only waits for the last chunks of a copy. A helper that takes longer has lost
+/// its core, often to this very caller.
+const LAST_CHUNK_TIMEOUT: Duration = Duration::from_micros(90);
 /// On a quiet host, a helper steps in after this long without a step.
 const CALLER_TIMEOUT: Duration = Duration::from_micros(300);
 /// On a busy one, any thread steps this often. A thread that loses its core in the middle of a step holds up
@@ -102,8 +105,10 @@ impl<'a> Team<'a> {
             let only_steps = !self.expects_stalls && worker.helpers() >= ENOUGH_HELPERS;
             if !only_steps && self.take_chunk(worker)? != Took::Nothing {
                 idle = Backoff::new(self.idle_timeout);
-            } else if let Some(time) = idle.next_sleep() {
+            } else if let Some(time) = self.time_to_sleep(idle) {
+                let start = Instant::now();
                 self.sleep(time);
+                worker.note_step(start.elapsed().saturating_sub(time));
                 must_step = true;
             } else {
                 hint::spin_loop();
@@ -154,6 +159,11 @@ impl<'a> Team<'a> {
         let took = self.chunk_queue.take_chunk()?;
         start.into_iter().for_each(|start| worker.note_step(start.elapsed()));
         Ok(took)
+    }
+
+    fn time_to_sleep(&self, idle: Backoff) -> Option<Duration> {
+        let is_ending = self.times_chunks && self.chunk_queue.is_all_claimed();
+        if is_ending { idle.spinning_at_most(LAST_CHUNK_TIMEOUT) } else { idle }.next_sleep()
     }
 
     fn micros(&self) -> u64 {

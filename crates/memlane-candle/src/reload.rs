@@ -18,8 +18,8 @@ use crate::transfers::make_ready;
 ///
 /// The memory stays where it is, so every clone and view of a tensor sees the new values, as does a
 /// captured CUDA graph, and no second copy of the model is made. The paths are as for
-/// [`var_builder`](crate::var_builder); what else they hold is not read. Work that other threads
-/// started on the tensors must have finished.
+/// [`var_builder`](crate::var_builder); what else they hold is not read. Other threads must have
+/// synchronized their work on the tensors, and must start none until this returns.
 ///
 /// ```
 /// use candle_core::{DType, Device, Tensor};

@@ -10,7 +10,8 @@ use candle_core::{Error, Result, Tensor};
 use crate::dtype::has_elements;
 
 /// `candle_core::safetensors::save`. Tensors on a card go to the file through a bounded amount of
-/// pinned memory, and a reader sees the old file or the new one.
+/// pinned memory, and a reader sees the old file or the new one. No other thread may change a
+/// tensor in place meanwhile.
 ///
 /// ```
 /// use std::collections::HashMap;

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Weak};
+use std::thread::{self, ThreadId};
 
 use memlane_core::{Error, ErrorKind, Result};
 
@@ -20,15 +21,17 @@ use crate::os::Process;
 use crate::pool::Arena;
 use crate::sync::Mutex;
 
-/// What a ticket is for. Each of the first three is made of those before it.
+/// What a ticket is for. Each of the first four is made of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
     /// One submission, or one allocation.
     Submit,
     /// A staged transfer.
     Transfer,
-    /// A call that makes transfers, now or on another thread.
+    /// A call that makes transfers. Both kinds may run the user's callbacks meanwhile.
     Call,
+    /// A transfer that waits its turn, or runs, on another thread.
+    Queued,
     /// Another library has the address. It may keep it for any time, so a sleep fails instead of waiting.
     Loan,
 }
@@ -47,7 +50,9 @@ pub(crate) struct Residency {
 #[derive(Default)]
 struct State {
     /// By [`Activity`].
-    tickets: [usize; 4],
+    tickets: [usize; 5],
+    /// The thread of each transfer and call.
+    callers: Vec<ThreadId>,
     /// On any stream, and on dropped buffers too.
     work: Pending,
     /// By address.
@@ -80,7 +85,16 @@ impl Residency {
             return Err(Error::new(ErrorKind::Asleep, message));
         }
         state.tickets[activity as usize] += 1;
-        Ok(Ticket { residency: Arc::clone(self), activity, work: None })
+        let may_call_back = matches!(activity, Activity::Transfer | Activity::Call);
+        let caller = may_call_back.then(|| thread::current().id());
+        state.callers.extend(caller);
+        Ok(Ticket { residency: Arc::clone(self), activity, caller, work: None })
+    }
+
+    /// Whether this thread is inside a call on the group's memory, which a sleep would wait for.
+    pub(crate) fn is_inside_call(&self) -> bool {
+        let thread = thread::current().id();
+        self.state.lock().callers.contains(&thread)
     }
 
     /// Refuses all further use, and waits until the device has finished with the memory. After an error
@@ -94,7 +108,7 @@ impl Residency {
         }
         self.closed.store(true, Relaxed);
         drop(state);
-        let work = self.state.lock_when(&self.returned, |it| it.tickets == [0; 4]).work.clone();
+        let work = self.state.lock_when(&self.returned, |it| it.tickets == [0; 5]).work.clone();
         work.wait().inspect_err(|_| self.open())
     }
 
@@ -127,6 +141,7 @@ impl Drop for Residency {
 pub(crate) struct Ticket {
     residency: Arc<Residency>,
     activity: Activity,
+    caller: Option<ThreadId>,
     work: Option<Stamp>,
 }
 
@@ -150,6 +165,9 @@ impl Drop for Ticket {
         if let Some(work) = self.work.take() {
             state.work.prune();
             state.work.add(work);
+        }
+        if let Some(at) = state.callers.iter().position(|&thread| Some(thread) == self.caller) {
+            state.callers.swap_remove(at);
         }
         state.tickets[self.activity as usize] -= 1;
         if self.residency.is_closed() {

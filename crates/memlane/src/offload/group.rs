@@ -4,6 +4,8 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
 use memlane_core::{Error, ErrorKind, Result};
@@ -43,9 +45,10 @@ use crate::tracking::Caller;
 pub struct Group {
     stream: Stream,
     residency: Arc<Residency>,
-    /// Whether the host's copy outlasts a wake. The lock makes sleeps and wakes take turns. It is held
-    /// while they wait for the device, but nothing else takes it.
-    keeps_copy: Mutex<bool>,
+    /// Whether the host's copy outlasts a wake.
+    keeps_copy: AtomicBool,
+    /// Makes sleeps and wakes take turns. It is held while they wait, but no use of the buffers takes it.
+    turn: Mutex<()>,
 }
 
 impl Group {
@@ -55,7 +58,7 @@ impl Group {
     /// `Unsupported` on OpenCL, and on a card without virtual memory management.
     pub fn new(ctx: &Context) -> Result<Self> {
         let (stream, residency) = Stream::for_group(ctx)?;
-        Ok(Self { stream, residency, keeps_copy: Mutex::new(false) })
+        Ok(Self { stream, residency, keeps_copy: false.into(), turn: Mutex::default() })
     }
 
     /// Parks the buffers on the host, and gives their device memory back to the driver.
@@ -95,10 +98,10 @@ impl Group {
     /// `OutOfMemory` if the device, or the context's limit, has no room for all of them. After any error
     /// the group is still asleep, and has lost nothing.
     pub fn wake(&self) -> Result<()> {
-        let keeps_copy = self.turn()?;
+        let _turn = self.turn()?;
         if self.is_asleep() {
             sleep::wake(&self.stream, &self.residency)?;
-            if !*keeps_copy {
+            if !self.keeps_copy.load(Relaxed) {
                 sleep::drop_copies(&self.residency);
             }
         }
@@ -115,23 +118,28 @@ impl Group {
     /// With a kept copy, the next sleep copies only what may have been written since, in chunks of 32 MiB.
     /// For weights that is nothing. Turning it off frees the copy of a group that is awake.
     pub fn set_keep_host_copy(&self, keep: bool) {
-        if self.stream.shared().gate.is_forked() {
-            return;
-        }
-        let mut keeps_copy = self.keeps_copy.lock();
-        *keeps_copy = keep;
-        if !keep && !self.is_asleep() {
+        self.keeps_copy.store(keep, Relaxed);
+        // Where it cannot wait for its turn, the copy goes with the next wake.
+        if !keep
+            && let Ok(_turn) = self.turn()
+            && !self.is_asleep()
+        {
             sleep::drop_copies(&self.residency);
         }
     }
 
-    fn turn(&self) -> Result<MutexGuard<'_, bool>> {
+    fn turn(&self) -> Result<MutexGuard<'_, ()>> {
         self.stream.shared().gate.check()?;
         if !threads::may_wait() {
             let message = "a CPU kernel or a waker may not put a group to sleep or wake it, since it cannot wait";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        Ok(self.keeps_copy.lock())
+        if self.residency.is_inside_call() {
+            let message = "a group cannot sleep or wake from a callback of a call on its own memory, \
+                           since it would wait for that call";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(self.turn.lock())
     }
 }
 

@@ -92,7 +92,7 @@ impl Stream {
         D: Target<T> + 'static,
     {
         let checked = check_lengths(source.as_ref().len(), target.len())
-            .and_then(|()| target.span().ticket(Activity::Call));
+            .and_then(|()| target.span().ticket(Activity::Queued));
         self.start_with((source, target), checked, |stream, (source, target)| {
             stream.upload(source.as_ref(), target)
         })
@@ -106,7 +106,7 @@ impl Stream {
         D: AsMut<[T]> + Send + 'static,
     {
         let checked = check_lengths(source.len(), target.as_mut().len())
-            .and_then(|()| source.span().ticket(Activity::Call));
+            .and_then(|()| source.span().ticket(Activity::Queued));
         self.start_with((source, target), checked, |stream, (source, target)| {
             stream.download(source, target.as_mut())
         })

@@ -20,6 +20,7 @@ tests![
     a_sleep_does_not_wait_for_other_memorys_work.on(PAGED).gated(),
     a_group_stays_awake_while_it_is_lent_or_exported.on(PAGED),
     a_kernel_may_not_put_a_group_to_sleep.on(&[Cpu]),
+    a_loads_callback_may_not_put_its_own_group_to_sleep.on(PAGED),
     buffers_outlive_a_group_that_was_awake.on(PAGED),
     threads_use_make_and_drop_buffers_while_others_sleep_and_wake.on(PAGED),
 ];
@@ -179,6 +180,29 @@ fn a_kernel_may_not_put_a_group_to_sleep(ctx: &Context) -> Outcome {
     unsafe { ctx.stream().launch(&kernel, Grid::linear(1), (&mut buffer,)) }?;
     assert_refused(outcome.recv()?, ErrorKind::InvalidArgument, &["kernel"]);
     Ok(())
+}
+
+fn a_loads_callback_may_not_put_its_own_group_to_sleep(ctx: &Context) -> Outcome {
+    let (group, folder, data) =
+        (Group::new(ctx)?, tempfile::tempdir()?, noise::<u8>(scaled(8 * MIB), 1));
+    let (path, mut refused) = (folder.path().join("data"), 0);
+    std::fs::write(&path, &data)?;
+    // A report may also come before the load has begun, or after it has ended.
+    let report = |_, _| match group.sleep().and_then(|()| group.wake()) {
+        Ok(()) => {}
+        outcome => {
+            assert_refused(outcome, ErrorKind::InvalidArgument, &["callback"]);
+            group.set_keep_host_copy(false);
+            refused += 1;
+        }
+    };
+    let mut loader = FileLoader::new(&group).on_progress(report);
+    let mut buffer = loader.load(&path)?;
+    loader.load_into(&path, 0, &mut buffer)?;
+    drop(loader);
+    assert!(refused > 0);
+    assert_same(&buffer.to_vec()?, &data, "the file");
+    Ok(group.discard()?)
 }
 
 fn buffers_outlive_a_group_that_was_awake(ctx: &Context) -> Outcome {

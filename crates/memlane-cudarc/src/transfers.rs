@@ -25,7 +25,7 @@ use crate::error::from_cudarc;
 /// Downloads of up to this many bytes are left to the driver.
 const MAX_DIRECT_DOWNLOAD: usize = 256 << 10;
 /// Uploads gain from staging later, since only ours end with a wait.
-const MAX_DIRECT_UPLOAD: usize = 640 << 10;
+const MAX_DIRECT_UPLOAD: usize = 896 << 10;
 /// The driver can buffer a shorter upload than this without waiting for a busy stream. Behind
 /// unfinished work those are left to it too, so that they hold the caller up no longer than they did.
 const MIN_UNBUFFERED: usize = 4 << 20;

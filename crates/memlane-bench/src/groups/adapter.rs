@@ -46,7 +46,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         bench.report(race.run().target(targets));
     }
     for direction in [Direction::Up, Direction::Down] {
-        for bytes in [4, 64 * KIB, 320 * KIB, 704 * KIB, 2 * MIB] {
+        for bytes in [4, 64 * KIB, 320 * KIB, MIB, 2 * MIB] {
             bench.report(back_to_back(bench, cuda, (direction, bytes))?);
         }
     }

@@ -59,7 +59,7 @@ fn no_read_is_stale_in_a_thousand_hand_overs_on_each_kind_of_stream(card: &Card)
     let len = |round: u32| match round {
         1 => 16 << 20,
         _ if round.is_multiple_of(20) => 1 << 20,
-        _ => (161 << 10) + round as usize * 61,
+        _ => (225 << 10) + round as usize * 61,
     };
     let mut data = vec![0_u32; 16 << 20];
     let reader = card.theirs.new_stream()?;

@@ -21,7 +21,7 @@ pub(crate) const TESTS: Tests<CardTest> = tests![
 
 fn cudarc_and_memlane_see_the_same_data_on_every_kind_of_stream(card: &Card) -> Result<()> {
     for (name, stream) in card.streams()? {
-        for len in [0, 1, 1000, (64 << 10) + 1, (160 << 10) + 1, (2 << 20) + 3] {
+        for len in [0, 1, 1000, (64 << 10) + 1, (224 << 10) + 1, (2 << 20) + 3] {
             let data: Vec<u32> = (0..len).map(|at| at ^ len).collect();
             let slice = from_slice(&stream, &data)?;
             assert!(to_vec(&stream, &slice)? == data, "{len} elements on {name}");

@@ -53,6 +53,13 @@ fn lost_since(released: &str, now: &str) -> Vec<String> {
 fn promises(listing: &str) -> BTreeSet<String> {
     let mut promises = BTreeSet::new();
     for line in listing.lines() {
+        // Nobody can rely on a tuple struct's fields if all are private.
+        let line = line
+            .split_once('(')
+            .filter(|(head, fields)| {
+                head.starts_with("struct ") && fields.chars().all(|c| "_, )".contains(c))
+            })
+            .map_or(line, |(head, _)| head);
         let is_module = |piece: &&str| {
             piece.ends_with("::") && piece.starts_with(|c: char| c.is_ascii_lowercase())
         };
@@ -181,6 +188,8 @@ mod tests {
         let grown =
             "fn new::A::at(&self, usize) -> u8\nfn A::len()\nimpl Clone + Eq + Send + Sync for A\n";
         assert!(lost_since(released, grown).is_empty());
+        assert!(lost_since("struct A(_)\nstruct B(_)", "struct A(_, _)\nstruct B").is_empty());
+        assert_eq!(lost_since("struct A(pub u8)", "struct A(pub u8, _)"), ["struct A(pub u8)"]);
         let broken = "fn old::A::at(&self, u64) -> u8\nimpl Clone + !Send + !Sync for old::A\n";
         assert_eq!(
             lost_since(released, broken),

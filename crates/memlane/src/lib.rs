@@ -2,6 +2,8 @@
 //!
 //! # Where to look
 //!
+#![cfg_attr(docsrs, doc = "The [manual] explains each topic, and has the measurements.")]
+//!
 //! | To | Use |
 //! |---|---|
 //! | Choose and open a device | [`Device`], [`Context`] |
@@ -70,9 +72,6 @@ mod dtype;
 mod file;
 mod graph;
 mod kernel;
-// The pages lie outside the package. Only in the workspace do its tests turn this feature on.
-#[cfg(all(doctest, feature = "unstable-testing"))]
-mod manual;
 mod memory;
 mod order;
 mod os;
@@ -86,6 +85,9 @@ mod transfer;
 pub mod checkpoint;
 pub mod interop;
 pub mod offload;
+// Only in the workspace do its tests turn this feature on.
+#[cfg(any(docsrs, all(doctest, feature = "unstable-testing")))]
+pub mod manual;
 pub mod prelude;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;

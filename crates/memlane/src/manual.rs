@@ -1,37 +1,51 @@
-//! The pages under `docs/`, so that each Rust snippet in them runs as a test.
+//! The manual, one topic a page.
 
-#[doc = include_str!("../../../docs/arrays.md")]
-mod arrays {}
+// These are the pages under `docs/`, which is also what runs their Rust snippets as tests.
 
-#[doc = include_str!("../../../docs/backends.md")]
-mod backends {}
+/// The package has the pages through a symbolic link, which a checkout on Windows may lack.
+#[cfg(docsrs)]
+macro_rules! folder {
+    () => {
+        "../docs/"
+    };
+}
 
-#[doc = include_str!("../../../docs/checkpoints.md")]
-mod checkpoints {}
+#[cfg(not(docsrs))]
+macro_rules! folder {
+    () => {
+        "../../../docs/"
+    };
+}
 
-#[doc = include_str!("../../../docs/files.md")]
-mod files {}
+/// Markdown takes the first definition of a link, so these replace the pages' links to files.
+macro_rules! links {
+    () => {
+        links! {
+            "arrays" "backends" "backends#buffers-with-opencls-flags" "checkpoints"
+            "checkpoints#what-is-refused" "files" "files#saving" "interop" "interop#cudarc"
+            "interop#dlpack" "interop#other-contexts-and-machines" "interop#other-processes"
+            "memory#growable-buffers" "memory#managed-memory" "performance" "pools" "pools#limits"
+            "streams" "streams#graphs"
+        }
+    };
+    ($($target:literal)*) => {
+        concat!($("[", $target, "]: crate::manual::", $target, "\n",)*)
+    };
+}
 
-#[doc = include_str!("../../../docs/memory.md")]
-mod memory {}
+macro_rules! pages {
+    ($($page:ident)*) => {$(
+        #[doc = links!()]
+        #[doc = include_str!(concat!(folder!(), stringify!($page), ".md"))]
+        pub mod $page {}
+    )*};
+}
 
-#[doc = include_str!("../../../docs/streams.md")]
-mod streams {}
+pages! {
+    architecture arrays backends checkpoints files interop memory migrating offload performance
+    pools safety streams transfers
+}
 
-#[doc = include_str!("../../../docs/pools.md")]
-mod pools {}
-
-#[doc = include_str!("../../../docs/transfers.md")]
-mod transfers {}
-
-#[doc = include_str!("../../../docs/interop.md")]
-mod interop {}
-
-#[doc = include_str!("../../../docs/migrating.md")]
-mod migrating {}
-
-#[doc = include_str!("../../../docs/safety.md")]
-mod safety {}
-
+#[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 mod readme {}

@@ -52,8 +52,8 @@ impl Module {
     /// Loads PTX, a cubin or a fatbin on CUDA. It needs only the driver.
     ///
     /// # Errors
-    /// `InvalidData` for other bytes or a cut-off image, `Compile` with the driver's log for PTX
-    /// that it refuses, and `Unsupported` on other backends.
+    /// `Compile` for other bytes, a cut-off image, or PTX that the driver refuses, whose log it
+    /// carries. `Unsupported` on other backends.
     #[doc(alias = "cuModuleLoadData")]
     pub fn load(ctx: &Context, image: impl AsRef<[u8]>) -> Result<Self> {
         Self::new(ctx, Code::Binary(image.as_ref()))

@@ -191,6 +191,13 @@ impl ArenaState {
         self.take_node(request).map(|node| self.block(request.class, node))
     }
 
+    /// The last resort: cuts a block from free or parked memory. It is one step, since between two
+    /// another thread's request could park all that had just been listed.
+    pub(super) fn take_any(&mut self, request: Request) -> Option<Block> {
+        self.unpark_all();
+        self.take(request)
+    }
+
     /// The first half of [`Self::take`]. [`Self::block`] must follow.
     #[inline(always)]
     pub(super) fn take_node(&mut self, request: Request) -> Option<NodeId> {

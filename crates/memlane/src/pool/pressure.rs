@@ -48,7 +48,7 @@ impl Pool {
             return Ok(Some(block));
         }
         if arena.exclusive {
-            return Ok(arena.lock().take(request));
+            return Ok(arena.lock().take_any(request));
         }
         // A slab can fill what a limit leaves beyond its last whole page.
         for want in [self.slab_for(arena, request), request.size] {
@@ -125,7 +125,7 @@ impl Pool {
         self.arenas().into_iter().filter(|it| !it.exclusive).find_map(|lender| {
             let mut classes = Class::ALL.into_iter();
             let mut block =
-                classes.find_map(|class| lender.lock().take(Request { class, ..request }))?;
+                classes.find_map(|class| lender.lock().take_any(Request { class, ..request }))?;
             block.lease.lender = Some(lender);
             Some(block)
         })

@@ -69,6 +69,8 @@ fn the_panicking_constructors_say_why(ctx: &Context) -> Outcome {
 }
 
 fn live_and_peak_count_the_bytes_asked_for(ctx: &Context) -> Outcome {
+    // A simulator's default is only 8 MiB, which these buffers together would pass.
+    ctx.set_cache_limit(16 * MIB);
     let figures = || (ctx.stats().live_bytes, ctx.stats().peak_bytes);
     assert_eq!((figures(), ctx.stats().reserved_bytes), ((0, 0), 0));
     let large = DeviceBuffer::<u64>::zeros(ctx, 1 << 20);

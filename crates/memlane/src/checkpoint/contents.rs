@@ -115,14 +115,13 @@ impl Contents {
         limits::check(self.all.tensors.len() + tensors, limits::TENSORS, "tensors")
             .map_err(|reason| file::invalid(path, reason))?;
         // The later parts have only their own numbers for metadata.
-        if header.split.is_none_or(|split| split.number == 0) {
-            if self.all.metadata.is_empty() {
-                self.all.metadata = header.metadata;
-            }
-            #[cfg(feature = "gguf")]
-            if self.all.typed_metadata.is_empty() {
-                self.all.typed_metadata = header.typed_metadata;
-            }
+        let is_first = header.split.is_none_or(|split| split.number == 0);
+        if is_first && self.all.metadata.is_empty() {
+            self.all.metadata = header.metadata;
+        }
+        #[cfg(feature = "gguf")]
+        if is_first && self.all.typed_metadata.is_empty() {
+            self.all.typed_metadata = header.typed_metadata;
         }
         let (all, before) = (&mut self.all.tensors, self.positions.len());
         match all.is_empty() {

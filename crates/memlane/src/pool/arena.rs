@@ -49,6 +49,8 @@ impl Arena {
 
     #[inline]
     pub(super) fn lock(&self) -> SpinGuard<'_, ArenaState> {
+        #[cfg(feature = "unstable-testing")]
+        crate::testing::before_arena_lock();
         self.state.lock()
     }
 
@@ -72,15 +74,16 @@ impl Arena {
 
     /// Lists the parked blocks whose work on other streams has ended.
     pub(super) fn unpark_idle(&self) {
-        while self.lock().parked.bytes() > 0 {
-            let mut finished = self.lock().parked.pop_finished();
-            finished.iter_mut().for_each(|parked| parked.pending.prune());
+        loop {
+            // One hold of the lock, since a request would miss a block that was in neither list.
             let mut state = self.lock();
-            for Parked { class, node, mut pending, .. } in finished {
-                state.put(class, node, &mut pending);
+            let finished = state.parked.pop_finished();
+            for parked in &finished {
+                state.put(parked.class, parked.node, &mut parked.pending.unfinished());
             }
             let stamps = state.parked.next_stamps();
             drop(state);
+            drop(finished);
             if !poll_each(stamps) {
                 break;
             }

@@ -209,16 +209,20 @@ impl Pool {
         let wanted = &|cached: &Cached<'_>| slabs_go || !cached.is_slab;
         let mut selection =
             Selection { wanted, idle_except: (!wait).then_some(0), ..Selection::ALL };
-        let mut extents = Vec::new();
+        let mut removed = Vec::new();
         for arena in self.arenas() {
             self.forget_dropped(&arena);
             if wait {
-                arena.lock().unpark_all()
+                // One hold of the lock, or another thread's search could park the blocks again.
+                let mut state = arena.lock();
+                state.unpark_all();
+                state.remove_cached(&mut selection, &mut removed, &mut Vec::new());
             } else {
-                arena.unpark_idle()
+                arena.unpark_idle();
+                removed.extend(arena.remove_cached(&mut selection));
             }
-            extents.extend(arena.remove_cached(&mut selection).into_iter().map(|it| it.1));
         }
+        let mut extents: Vec<_> = removed.into_iter().map(|(_, extent)| extent).collect();
         if wait {
             // The reclaimer may hold some just now, and make that outgoing next.
             self.reclaimer.wait_until(Phase::Blocking);

@@ -1,10 +1,11 @@
 //! Hooks for memlane's own tests. They may change in any release.
 //!
-//! A hook may observe a call, fail it, or take a safeguard away. It never adds a check or a wait,
-//! because then the tests would pass on code that users do not get.
+//! A hook may observe a call, fail it, hold it up, or take a safeguard away. It never adds a check,
+//! nor a wait for other work, because then the tests would pass on code that users do not get.
 
 mod hooks;
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -52,7 +53,13 @@ pub fn force_mirrors(ctx: &impl Hooked, force: bool) {
     ctx.hooks().force_mirrors.store(force, Relaxed);
 }
 
-thread_local!(static POOL_STEPS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+thread_local! {
+    static POOL_STEPS: Cell<u64> = const { Cell::new(0) };
+    static PREEMPTION: Cell<Option<Preemption>> = const { Cell::new(None) };
+}
+
+/// The locks to let pass, and what to call then.
+type Preemption = (usize, Box<dyn FnOnce()>);
 
 /// How many pieces of cached memory this thread's searches of any pool have looked at.
 pub fn pool_steps() -> u64 {
@@ -61,6 +68,24 @@ pub fn pool_steps() -> u64 {
 
 pub(crate) fn count_pool_step() {
     POOL_STEPS.set(POOL_STEPS.get() + 1);
+}
+
+/// Runs `work`, and calls `meanwhile` once it has locked an arena `locks` times and is about to again,
+/// as if the thread lost its core there.
+pub fn preempt<R>(locks: usize, meanwhile: Box<dyn FnOnce()>, work: impl FnOnce() -> R) -> R {
+    PREEMPTION.set(Some((locks, meanwhile)));
+    let outcome = work();
+    PREEMPTION.take();
+    outcome
+}
+
+pub(crate) fn before_arena_lock() {
+    // A buffer may be dropped while its thread ends.
+    match PREEMPTION.try_with(Cell::take).ok().flatten() {
+        Some((0, meanwhile)) => meanwhile(),
+        Some((locks, meanwhile)) => PREEMPTION.set(Some((locks - 1, meanwhile))),
+        None => {}
+    }
 }
 
 /// Makes every thread that this one tries to start fail to, or ends that.

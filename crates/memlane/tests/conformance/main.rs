@@ -58,6 +58,7 @@ mod ordering;
 mod pages;
 mod pipeline;
 mod pools;
+mod preemption;
 mod reclaiming;
 mod regions;
 mod registration;

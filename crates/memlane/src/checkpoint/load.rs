@@ -29,7 +29,7 @@ impl FileLoader<'_> {
     /// As [`Checkpoint::load`], with this loader's settings. Progress counts the tensors' bytes.
     ///
     /// ```
-    /// use memlane::safetensors::Checkpoint;
+    /// use memlane::checkpoint::Checkpoint;
     /// use memlane::{Context, FileLoader};
     ///
     /// # let folder = "tests/data/tiny-model";
@@ -74,6 +74,7 @@ impl FileLoader<'_> {
     /// Fills each target with its slice, as one job, and writes no other byte. That serves fused
     /// weights, stacked experts, and new weights for a model that is running: work on a target that
     /// was started earlier sees the old bytes, and later work the new.
+    /// [`ViewMut::into_split_at`] cuts a buffer into any number of targets.
     ///
     /// ```
     /// use memlane::checkpoint::{Checkpoint, Dtype};
@@ -94,8 +95,8 @@ impl FileLoader<'_> {
     ///
     /// # Errors
     /// Before any target is changed: `LengthMismatch` unless each has its slice's
-    /// [`bytes`](TensorSlice::bytes), `AccessDenied`, `Asleep`, and `Io` or `InvalidData` if a file has gone or
-    /// changed since it was opened.
+    /// [`bytes`](TensorSlice::bytes), `AccessDenied`, `Asleep`, and `Io` or `InvalidData` if a file
+    /// has gone or changed since it was opened.
     ///
     /// A file that fails, or is written to, while the job runs gives one of the last two as well, and
     /// the targets may then be part written. `Ok` always means that they hold the version that was

@@ -57,6 +57,7 @@ pub enum MetadataValue {
 /// # let path = "tests/data/tiny.gguf";
 /// let checkpoint = Checkpoint::open(path)?;
 /// let tokens = checkpoint.typed_metadata()["tokenizer.ggml.tokens"].as_array();
+/// assert_eq!(tokens.map(MetadataArray::len), Some(3));
 /// let Some(MetadataArray::String(tokens)) = tokens else { panic!("no vocabulary") };
 /// assert_eq!(tokens, &["<s>", "a", "b"]);
 /// # Ok::<(), memlane::Error>(())
@@ -92,6 +93,21 @@ pub enum MetadataArray {
     Bytes(Vec<Vec<u8>>),
     /// Of `ARRAY`. Those may differ in type.
     Array(Vec<MetadataArray>),
+}
+
+impl MetadataArray {
+    /// The number of elements, whatever their type.
+    pub fn len(&self) -> usize {
+        macro_rules! of_any {
+            ($($variant:ident)*) => { match self { $(Self::$variant(all) => all.len(),)* } };
+        }
+        of_any!(U8 I8 U16 I16 U32 I32 U64 I64 F32 F64 Bool String Bytes Array)
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
 }
 
 impl MetadataValue {

@@ -1,4 +1,5 @@
-//! Checkpoints, loaded into named device tensors.
+//! Checkpoints: loading a model's files into named device tensors, and saving tensors again. It
+//! needs the feature `safetensors`, and GGUF needs `gguf`.
 //!
 //! [`Checkpoint::open`] reads and checks the headers of a safetensors or GGUF file, a sharded
 //! index or a model folder, and touches no device. [`Checkpoint::load`] then moves every chosen
@@ -16,6 +17,14 @@
 //! assert_eq!(weight.view::<f32>()?.to_vec()?, [1.0, 2.0, 3.0, 4.0]);
 //! # Ok::<(), memlane::Error>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Load some of the tensors | [`Checkpoint::filter`], [`Checkpoint::select`] |
+//! | Load one rank's part of a tensor, or convert its type | [`TensorSlice`] |
+//! | Fuse tensors into one buffer | [`FileLoader::load_slices_into`](crate::FileLoader::load_slices_into) |
+//! | Give a running model new weights | [`Tensors::iter_mut`] |
+//! | Save, whole or in shards | [`Writer`] |
 //!
 //! # Limits
 //!
@@ -65,5 +74,5 @@ pub use metadata::{MetadataArray, MetadataValue};
 pub use open::Checkpoint;
 pub use slice::TensorSlice;
 pub use tensor::Tensor;
-pub use tensors::{IntoIter, Iter, Tensors};
+pub use tensors::{IntoIter, Iter, IterMut, Tensors};
 pub use writer::Writer;

@@ -94,13 +94,14 @@ impl Checkpoint {
         &self.tensors
     }
 
-    /// The tensor called `name`, or `InvalidArgument`.
+    /// The tensor called `name`.
     ///
-    /// If another file in the folder has such a tensor, the error names that file. So the first
-    /// failure reads their headers, which [`contains`](Self::contains) never does.
+    /// # Errors
+    /// `InvalidArgument` if there is none. The message names a tensor that differs only by a prefix
+    /// such as `model.`, or another file in the folder that has this one. So the first failure
+    /// reads those files' headers, which [`contains`](Self::contains) never does.
     pub fn get(&self, name: &str) -> Result<&TensorInfo> {
-        let position = self.positions.get(name).ok_or_else(|| self.origin.no_such_tensor(name))?;
-        Ok(&self.tensors[*position])
+        Ok(&self.tensors[self.origin.find(&self.positions, name)?])
     }
 
     /// Whether there is a tensor called `name`.
@@ -120,7 +121,7 @@ impl Checkpoint {
     }
 
     /// Every entry of a GGUF file's metadata, with the type that it is stored as. A split file's is
-    /// that of its first part. Safetensors has none.
+    /// that of its first part. Safetensors has none. It needs the feature `gguf`.
     ///
     /// The first call decodes it, from bytes that `open` has checked and kept.
     #[cfg(feature = "gguf")]

@@ -30,6 +30,7 @@ use crate::file::{Conversion, Extent, Repeat};
 /// # Ok::<(), memlane::Error>(())
 /// ```
 #[derive(Clone)]
+#[must_use = "a slice only says what to load, and each of its methods returns a new one"]
 pub struct TensorSlice {
     info: TensorInfo,
     dtype: Dtype,

@@ -8,7 +8,7 @@ use crate::memory::{CastError, DeviceBuffer, View, ViewMut};
 /// A named tensor in device memory: dense, in row-major order, and aligned as any buffer is.
 ///
 /// ```
-/// use memlane::safetensors::{Checkpoint, bf16};
+/// use memlane::checkpoint::{Checkpoint, bf16};
 /// use memlane::{Context, ErrorKind};
 ///
 /// # let folder = "tests/data/tiny-model";
@@ -69,6 +69,9 @@ impl Tensor {
     }
 
     /// Like [`into_buffer`](Self::into_buffer), but a tensor of another type comes back in the error.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if its elements are not of type `T`.
     pub fn try_into_buffer<T: Element>(self) -> Result<DeviceBuffer<T>, CastError<Self>> {
         match self.check::<T>() {
             Ok(()) => {
@@ -83,7 +86,8 @@ impl Tensor {
         &self.data
     }
 
-    /// As [`as_bytes`](Self::as_bytes), for writing, as when new weights are loaded into it.
+    /// As [`as_bytes`](Self::as_bytes), for writing, as when
+    /// [new weights](super::Tensors::iter_mut) are loaded into it.
     pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
         self.data.view_mut(..)
     }

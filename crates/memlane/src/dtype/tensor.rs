@@ -1,16 +1,22 @@
 //! The element types of a checkpoint's tensors.
 
 use std::fmt;
+use std::str::FromStr;
+
+use memlane_core::{Error, ErrorKind, Result};
 
 use super::table::{ElementType, TABLE};
 
-/// The type of a tensor's elements. It displays as files spell it.
+/// The type of a tensor's elements. It displays as files spell it, and parses from that or from
+/// PyTorch's name, as in a model's `config.json`.
 ///
 /// ```
 /// use memlane::checkpoint::Dtype;
 ///
 /// assert_eq!((Dtype::F8E4M3.name(), Dtype::F8E4M3.bits()), ("F8_E4M3", 8));
 /// assert_eq!((Dtype::Q4_K.block_len(), Dtype::Q4_K.block_bytes()), (256, 144));
+/// assert_eq!(["bf16".parse::<Dtype>()?, "bfloat16".parse()?], [Dtype::Bf16; 2]);
+/// # Ok::<(), memlane::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -161,5 +167,24 @@ impl Dtype {
 impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// Case and surrounding space do not matter. Any other name is `InvalidArgument`.
+impl FromStr for Dtype {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_given = |name: &str| name.eq_ignore_ascii_case(text.trim());
+        let found = TABLE.iter().find_map(|row| {
+            let (dtype, name) = row.dtype?;
+            (is_given(name) || row.dlpack.is_some_and(|(.., name)| is_given(name))).then_some(dtype)
+        });
+        found.ok_or_else(|| {
+            let message = format!(
+                "no dtype is called {text:?}; the names are like F32, F16, BF16, bfloat16 and Q4_K"
+            );
+            Error::new(ErrorKind::InvalidArgument, message)
+        })
     }
 }

@@ -123,3 +123,69 @@ fn a_file_saved_again_after_its_header_was_read_is_refused() {
         assert!(error.contains(FILE) && error.contains("changed"), "{error}");
     }
 }
+
+#[test]
+fn every_tensor_that_is_left_is_reloaded_in_place() {
+    let folder = Folder::new();
+    let open = |file, [a, b, c]: [u8; 3]| {
+        let tensors =
+            [("a", "U8", &[1][..], &[a][..]), ("b", "U8", &[1], &[b]), ("c", "U8", &[1], &[c])];
+        Checkpoint::open(folder.write(file, encode(&tensors))).unwrap()
+    };
+    let (old, new) = (open("old", [1, 2, 3]), open("new", [4, 5, 6]));
+    let mut tensors = old.load(context()).unwrap();
+    let taken = tensors.take("b").unwrap();
+    let pairs = tensors.iter_mut().map(|it| (new.slice(it.name()).unwrap(), it.as_bytes_mut()));
+    FileLoader::new(context()).load_slices_into(pairs).unwrap();
+    let values = tensors.iter().chain([&taken]).flat_map(|it| it.as_bytes().to_vec().unwrap());
+    assert_eq!(Vec::from_iter(values), [4, 6, 2]);
+}
+
+#[test]
+fn a_tensor_that_was_taken_is_said_to_be() {
+    let folder = Folder::new();
+    let path = folder.write(FILE, letters(&["a", "b"]));
+    let mut tensors = Checkpoint::open(path).unwrap().load(context()).unwrap();
+    tensors.take("a").unwrap();
+    for error in [tensors.take("a").err(), tensors.get("a").err(), tensors.get_mut("a").err()] {
+        let error = error.unwrap();
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains("taken"));
+    }
+    assert_eq!(["a", "b", "c"].map(|name| tensors.contains(name)), [false, true, false]);
+    assert_eq!(tensors.len(), 1);
+}
+
+#[test]
+fn a_name_that_is_off_by_a_prefix_is_pointed_out() {
+    let folder = Folder::new();
+    let names = ["model.norm.weight", "model.text.embed.weight", "head.weight"];
+    let checkpoint = Checkpoint::open(folder.write(FILE, letters(&names))).unwrap();
+    for (asked, meant) in [
+        ("norm.weight", names[0]),
+        ("model.norm", names[0]),
+        ("embed.weight", names[1]),
+        ("module.model.head.weight", names[2]),
+    ] {
+        let error = checkpoint.slice(asked).unwrap_err().to_string();
+        assert_eq!(error, format!("there is no tensor named {asked:?}, but there is {meant:?}"));
+    }
+    let error = checkpoint.filter(|_| false).get("norm.weight").unwrap_err();
+    assert_eq!(error.to_string(), r#"there is no tensor named "norm.weight""#);
+}
+
+#[test]
+fn a_dtype_parses_from_the_names_that_people_type() {
+    for (names, dtype) in [
+        (["BF16", "bf16", " bfloat16\n"], Dtype::Bf16),
+        (["F8_E4M3", "f8_e4m3", "float8_e4m3fn"], Dtype::F8E4M3),
+        (["Q4_K", "q4_k", "Q4_k"], Dtype::Q4_K),
+    ] {
+        assert_eq!(names.map(|name| name.parse::<Dtype>().unwrap()), [dtype; 3]);
+    }
+    // Q4_K_M is a mix of types, and no checkpoint holds complex128.
+    for name in ["", "auto", "Q4_K_M", "complex128"] {
+        let error = name.parse::<Dtype>().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+        assert!(error.to_string().contains(&format!("{name:?}")), "{error}");
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use memlane::ErrorKind::{InvalidArgument, Io, LengthMismatch};
+use memlane::ErrorKind::{InvalidArgument, Io, LengthMismatch, Unsupported};
 use memlane::checkpoint::{Checkpoint, Dtype, Writer};
 use memlane::{DeviceBuffer, Result};
 use safetensors::tensor::TensorView;
@@ -267,4 +267,15 @@ fn a_place_that_cannot_be_written_is_named() {
         assert!(error.kind() == Io && error.to_string().contains("missing"), "{error}");
     }
     assert_eq!(names_in(&folder), [""; 0]);
+}
+
+#[test]
+fn a_gguf_file_is_not_replaced_with_safetensors() {
+    let folder = Folder::new();
+    for name in ["model.gguf", "MODEL.GGUF"] {
+        let path = folder.write(name, "kept");
+        let error = save_and(b"ab", 2, &path, |_, _| {}).unwrap_err();
+        assert!(error.kind() == Unsupported && error.to_string().contains(name), "{error}");
+        assert_eq!(fs::read(path).unwrap(), b"kept");
+    }
 }

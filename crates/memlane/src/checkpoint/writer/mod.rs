@@ -110,6 +110,9 @@ impl<'a> Writer<'a> {
     /// | `model.safetensors`, or any other file | That file. If it takes several shards, they and `model.safetensors.index.json` are saved instead |
     /// | A folder that exists | The same, for the `model.safetensors` in it |
     /// | A name that ends in `.json` | That index and its shards, even if there is only one |
+    /// | A name that ends in `.gguf` | Nothing: only safetensors is written, so this is `Unsupported` |
+    ///
+    /// No folder is made, so make a new checkpoint's folder first.
     ///
     /// A reader gets the old checkpoint, the new one or an error, and never a mixture. For that no
     /// shard is ever overwritten. The first save names them as usual, like
@@ -146,6 +149,10 @@ impl<'a> Writer<'a> {
 
     fn write(&self, stream: &Stream, path: &Path, report: &mut dyn FnMut(u64, u64)) -> Result<()> {
         stream.shared().gate.check()?;
+        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf")) && !path.is_dir() {
+            let message = format!("cannot write {path:?}: memlane saves safetensors, and not GGUF");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         // A group that was discarded and woken between two shards would have its zeros saved.
         let reads: Vec<_> = self.entries.iter().map(|entry| entry.data.read()).collect();
         let _tickets = tickets(&reads, Activity::Call)?;

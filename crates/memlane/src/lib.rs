@@ -13,6 +13,10 @@
 //! | Move data | [`Stream::upload`], [`Stream::download`], [`Stream::copy`], [`Stream::fill`] |
 //! | Move scattered or strided data | [`Stream::copy_blocks`], [`Stream::copy_region`] |
 //! | Load and save files | [`DeviceBuffer::from_file`], [`FileLoader`], [`Stream::save`] |
+#![cfg_attr(
+    feature = "safetensors",
+    doc = " | Load and save a model's tensors | [`checkpoint`], with the feature `safetensors` or `gguf` |"
+)]
 //! | Stream more data than fits | [`Pipeline`] |
 //! | Swap models, or run one that does not fit | [`offload`] |
 //! | Wait, or await | [`Event`], [`Stream::upload_async`], [`Stream::download_async`] |
@@ -29,6 +33,8 @@
 //! - An element is any [`bytemuck::Pod`] type. To derive that, depend on `bytemuck` yourself.
 //! - A driver's failure is an [`Error`] with an [`ErrorKind`]. The calls that panic instead, such
 //!   as `zeros` and `as_slice`, each have a `try_` form.
+//! - A conversion that consumes memory drops it on an error. Its `try_` form, such as
+//!   [`DeviceBuffer::try_cast`], gives it back.
 
 // How the inside fits together
 //

@@ -1,4 +1,9 @@
-//! Every type and trait at the crate's root but [`Error`](crate::Error) and [`Result`](crate::Result).
+//! The everyday types and traits, for a glob import.
+//!
+//! It does not grow, so that no release makes a name in your program ambiguous. Import by name
+//! [`Error`](crate::Error), [`Result`](crate::Result), [`AsSlice`](crate::AsSlice),
+//! [`CastError`](crate::CastError), [`KernelArgList`](crate::KernelArgList),
+//! [`StreamPriority`](crate::StreamPriority), and what is in the modules.
 
 #[doc(no_inline)]
 pub use crate::{

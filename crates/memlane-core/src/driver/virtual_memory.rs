@@ -25,7 +25,12 @@ fn properties(device: Device) -> CUmemAllocationProp {
 
 /// What else may reach [physical memory](Driver::physical_create_shared), besides cards. Memory from
 /// `cuMemAlloc` allows all that the card can do, but physical memory only what was asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// ```
+/// let mut sharing = memlane_core::driver::PhysicalSharing::default(); // none
+/// sharing.rdma = true;
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PhysicalSharing {
     /// Network adapters, by GPUDirect RDMA.

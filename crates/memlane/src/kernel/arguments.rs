@@ -87,7 +87,8 @@ pub(crate) mod sealed {
 /// [`AsSlice`](crate::AsSlice) adds its length. An array is passed as a [`&Texture`](Texture).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a kernel",
-    note = "pass a `Pod` value, `&memory` to read it, or `&mut memory` to write it"
+    note = "pass a `Pod` value, `&memory` to read it, or `&mut memory` to write it",
+    note = "a view is memory too: pass `&view` or `&mut view`"
 )]
 pub trait KernelArg<Kind>: sealed::Argument<Kind> {}
 
@@ -97,7 +98,8 @@ impl<Kind, A: sealed::Argument<Kind>> KernelArg<Kind> for A {}
 /// A [`&mut KernelArgList`](crate::KernelArgList) holds any number.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tuple of kernel arguments",
-    note = "each is a `Pod` value, `&memory` or `&mut memory`; write one alone as `(argument,)`"
+    note = "each is a `Pod` value, `&memory` or `&mut memory`; write one alone as `(argument,)`",
+    note = "pass a `KernelArgList` as `&mut list`"
 )]
 pub trait KernelArgs<Kinds>: sealed::Arguments<Kinds> {}
 

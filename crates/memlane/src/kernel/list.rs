@@ -12,7 +12,7 @@ use super::{KernelArg, KernelArgs};
 /// A kernel's arguments, collected one by one. A launch takes `&mut list` in place of a tuple.
 ///
 /// Values are copied, and memory stays borrowed for as long as the list is in use. One list can
-/// serve many launches.
+/// serve many launches. It borrows views too, so collect those that a loop makes in a `Vec` first.
 ///
 /// ```
 /// use memlane::KernelArgList;

@@ -14,7 +14,7 @@ use memlane_core::{Error, ErrorKind, MemoryType, Result};
 use super::sealed::{Holds, Sealed, Spanned, Writable};
 use super::{Allocation, Memory, Part, Source, Span, SpanMut, Target, or_panic};
 use crate::backend::{ArrayLayout, Space};
-use crate::context::Stream;
+use crate::context::{Device, Stream};
 use crate::tracking::Caller;
 pub use dimension::{Dimension, Ix1, Ix1Layered, Ix2, Ix2Layered, Ix3};
 pub use element::ArrayElement;
@@ -37,6 +37,7 @@ pub use texture::Texture;
 /// ctx.stream().copy(&array, &mut buffer)?;
 /// assert_eq!(buffer.view(3..).to_vec()?, [4, 5, 6]); // the second row
 /// assert_eq!(array.memory_type(), MemoryType::Array);
+/// assert_eq!((array.device(), array.stream()), (ctx.device(), ctx.stream()));
 /// # Ok::<(), memlane::Error>(())
 /// ```
 ///
@@ -101,6 +102,16 @@ impl<T: ArrayElement, D: Dimension> Array<T, D> {
     /// Whether any axis is 0.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The device of the context that this memory belongs to.
+    pub fn device(&self) -> &Device {
+        &self.stream().shared().device
+    }
+
+    /// The stream that it was made on; see [`DeviceBuffer::stream`](super::DeviceBuffer::stream).
+    pub fn stream(&self) -> &Stream {
+        self.span().home()
     }
 }
 

@@ -28,12 +28,14 @@ impl Stream {
     /// Does an [`upload`](Self::upload) for each pair. Small slices go together, in a few driver
     /// calls however many they are. OpenCL still takes one for each.
     ///
+    /// A source is a slice, a `Vec` or an array. To mix element types, cast each side to bytes.
+    ///
     /// ```
     /// # use memlane::prelude::*;
     /// # let ctx = Context::new()?;
     /// let prompts = [vec![1_u32, 2, 3], vec![4]];
     /// let mut buffers = prompts.each_ref().map(|prompt| DeviceBuffer::zeros(&ctx, prompt.len()));
-    /// ctx.stream().upload_batch(prompts.iter().map(Vec::as_slice).zip(&mut buffers))?;
+    /// ctx.stream().upload_batch(prompts.iter().zip(&mut buffers))?;
     /// assert_eq!(buffers[1].to_vec()?, [4]);
     /// # Ok::<(), memlane::Error>(())
     /// ```
@@ -41,11 +43,12 @@ impl Stream {
     /// # Errors
     /// `LengthMismatch` or `AccessDenied`, before anything moves. After any other error the targets
     /// may be part written.
-    pub fn upload_batch<'a, T: Pod, D: Target<T> + 'a>(
+    pub fn upload_batch<'a, T: Pod, S: AsRef<[T]> + ?Sized + 'a, D: Target<T> + 'a>(
         &self,
-        pairs: impl IntoIterator<Item = (&'a [T], &'a mut D)>,
+        pairs: impl IntoIterator<Item = (&'a S, &'a mut D)>,
     ) -> Result<()> {
-        let check = |(index, (source, target)): (usize, (&'a [T], &'a mut D))| {
+        let check = |(index, (source, target)): (usize, (&'a S, &'a mut D))| {
+            let source = source.as_ref();
             check_lengths(source.len(), target.len())
                 .and_then(|()| target.span().check_host_access(true))
                 .map_err(|error| error.context(format!("pair {index}")))?;

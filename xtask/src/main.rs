@@ -9,6 +9,8 @@ mod gpu_bundle;
 mod kernels;
 #[cfg(test)]
 mod layers;
+#[cfg(test)]
+mod manual;
 mod package;
 mod rust_kernels;
 mod symbol_list;

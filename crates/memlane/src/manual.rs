@@ -20,13 +20,17 @@ macro_rules! folder {
 /// Markdown takes the first definition of a link, so these replace the pages' links to files.
 macro_rules! links {
     () => {
-        links! {
-            "arrays" "backends" "backends#buffers-with-opencls-flags" "checkpoints"
-            "checkpoints#what-is-refused" "files" "files#saving" "interop" "interop#cudarc"
-            "interop#dlpack" "interop#other-contexts-and-machines" "interop#other-processes"
-            "memory#growable-buffers" "memory#managed-memory" "performance" "pools" "pools#limits"
-            "streams" "streams#graphs"
-        }
+        concat!(
+            "[memlane-candle]: https://docs.rs/memlane-candle\n",
+            "[memlane-cudarc]: https://docs.rs/memlane-cudarc\n",
+            links! {
+                "arrays" "backends" "backends#buffers-with-opencls-flags" "checkpoints"
+                "checkpoints#what-is-refused" "files" "files#saving" "interop" "interop#cudarc"
+                "interop#dlpack" "interop#other-contexts-and-machines" "interop#other-processes"
+                "memory#configured-buffers" "memory#growable-buffers" "memory#managed-memory"
+                "offload" "performance" "pools" "pools#limits" "streams" "streams#graphs"
+            }
+        )
     };
     ($($target:literal)*) => {
         concat!($("[", $target, "]: crate::manual::", $target, "\n",)*)

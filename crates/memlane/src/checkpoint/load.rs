@@ -41,6 +41,9 @@ impl FileLoader<'_> {
     /// assert_eq!(tensors.len(), 2);
     /// # Ok::<(), memlane::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`Checkpoint::load`].
     #[track_caller]
     pub fn load_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<Tensors> {
         let _caller = Caller::enter();

@@ -144,7 +144,10 @@ impl Checkpoint {
         }
     }
 
-    /// The part of the checkpoint with these names, or `InvalidArgument` if one is not in it.
+    /// The part of the checkpoint with these names.
+    ///
+    /// # Errors
+    /// As for [`get`](Self::get), if one is not in it.
     pub fn select(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let names = names.into_iter().map(|name| Ok(self.get(name.as_ref())?.name()));
         let names = names.collect::<Result<HashSet<_>>>()?;

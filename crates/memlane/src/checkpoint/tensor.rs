@@ -50,19 +50,29 @@ impl Tensor {
         self.slice.info()
     }
 
-    /// Its elements, or `InvalidArgument` if they are not of type `T`.
+    /// Its elements.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if they are not of type `T`.
     pub fn view<T: Element>(&self) -> Result<View<'_, T>> {
         self.check::<T>()?;
         self.data.view(..).cast()
     }
 
-    /// As [`view`](Self::view), for writing.
+    /// Its elements, for writing.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if they are not of type `T`.
     pub fn view_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
         self.check::<T>()?;
         self.data.view_mut(..).cast()
     }
 
-    /// Its elements as a buffer, with no copy, or `InvalidArgument` if they are not of type `T`.
+    /// Its elements as a buffer, with no copy.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if they are not of type `T`. The tensor is then dropped;
+    /// [`try_into_buffer`](Self::try_into_buffer) gives it back.
     pub fn into_buffer<T: Element>(self) -> Result<DeviceBuffer<T>> {
         self.check::<T>()?;
         self.data.cast()

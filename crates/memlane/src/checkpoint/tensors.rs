@@ -12,8 +12,6 @@ use super::origin::Origin;
 
 /// Tensors on a device. Each owns its memory, so one that is taken out outlives the rest.
 ///
-/// A name that is not here gives `InvalidArgument`, with the name in the message.
-///
 /// ```
 /// use memlane::Context;
 /// use memlane::checkpoint::Checkpoint;
@@ -60,18 +58,27 @@ impl Tensors {
     }
 
     /// The tensor called `name`.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is none, or it has been taken.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
         let at = self.origin.find(&self.positions, name)?;
         self.slots[at].as_ref().ok_or_else(|| taken(name))
     }
 
     /// The tensor called `name`, for writing.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is none, or it has been taken.
     pub fn get_mut(&mut self, name: &str) -> Result<&mut Tensor> {
         let at = self.origin.find(&self.positions, name)?;
         self.slots[at].as_mut().ok_or_else(|| taken(name))
     }
 
     /// Removes the tensor called `name`, and gives it to the caller.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is none, or it has been taken.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
         let at = self.origin.find(&self.positions, name)?;
         let tensor = self.slots[at].take().ok_or_else(|| taken(name))?;

@@ -138,6 +138,9 @@ impl<'a> Writer<'a> {
     /// As [`save`](Self::save), and calls `report` with the tensors' bytes written so far and their
     /// total. It is called on this thread, every few MiB, and last with all the bytes. The files
     /// are synced and put in place after that.
+    ///
+    /// # Errors
+    /// As for `save`.
     pub fn save_with_progress(
         &self,
         on: &impl AsRef<Stream>,

@@ -34,8 +34,7 @@ impl Stream {
         report: &mut dyn FnMut(u64),
     ) -> Result<()> {
         let spans: Vec<_> = spans.filter(|span| span.bytes > 0).collect();
-        let reads: Vec<_> = spans.iter().map(|span| span.read()).collect();
-        let _tickets = tickets(&reads, Activity::Transfer)?;
+        let _tickets = tickets(spans.iter().map(|span| span.read()), Activity::Transfer)?;
         let done = AtomicU64::new(0);
         let share_a_job = |a: &Span<'_>, b: &Span<'_>| {
             !a.is_on_host() && !b.is_on_host() && a.home().shares_context_with(&b.allocation.home)
@@ -119,8 +118,7 @@ unsafe impl StagedTransfer for Gather<'_> {
     }
 
     fn in_slot(&self, batch: usize, chunk: usize) -> Range<usize> {
-        let (start, chunk) = (self.cuts.batch(batch).start, self.cuts.chunk(chunk));
-        chunk.start - start..chunk.end - start
+        self.cuts.chunk_in_batch(batch, chunk)
     }
 
     fn on_host(&self, chunk: usize, bytes: &mut [u8]) -> Result<()> {

@@ -69,8 +69,8 @@ impl FileLoader<'_> {
         }
         let files = Files::open(all, self.direct)?;
         // A group that fell asleep half way would be left with weights of two versions.
-        let operands: Vec<_> = work.iter().map(|(_, target)| target.as_span().write()).collect();
-        let _tickets = tickets(&operands, Activity::Call)?;
+        let operands = work.iter().map(|(_, target)| target.as_span().write());
+        let _tickets = tickets(operands, Activity::Call)?;
         work.sort_by_key(|(part, _)| position(part));
         self.run(files, work, Padding::Kept)
     }

@@ -100,9 +100,7 @@ impl GraphBuilder {
         grid: Grid,
         arguments: impl KernelArgs<Kinds>,
     ) -> Result<()> {
-        let passed = arguments.pass_all();
-        let spread = kernel.spread_slices(passed.as_ref());
-        self.record_launch(kernel, grid, spread.as_deref().unwrap_or(passed.as_ref()))
+        self.record_launch(kernel, grid, &kernel.spread_slices(arguments.pass_all().as_ref()))
     }
 
     /// Ends the recording, and readies the graph for replays.

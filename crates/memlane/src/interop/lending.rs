@@ -92,7 +92,7 @@ pub fn lend<'a, R>(
     let stream = on.as_ref();
     let gate = &stream.shared().gate;
     let loans = checked(stream, loans)?;
-    let _tickets = tickets(&loans, Activity::Loan)?;
+    let _tickets = tickets(loans.iter().copied(), Activity::Loan)?;
     let mut lending = Lending::begin(stream, loans)?;
     let handles: List<_> = lending.operands().iter().map(|lent| handle(lent.span)).collect();
     let (mut borrower, mut value) = (Some(borrower), None);
@@ -119,7 +119,7 @@ pub unsafe fn lend_unordered<'a, R>(
 ) -> Result<R> {
     let stream = on.as_ref();
     let loans = checked(stream, loans)?;
-    let _tickets = tickets(&loans, Activity::Loan)?;
+    let _tickets = tickets(loans.iter().copied(), Activity::Loan)?;
     if let Some(index) = loans.iter().position(|loan| needs_stand_in(stream, loan.span)) {
         return Err(invalid(format!(
             "loan {index} is not a whole device buffer, so has no handle"

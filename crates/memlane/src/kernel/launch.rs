@@ -34,10 +34,10 @@ impl Stream {
         grid: Grid,
         arguments: impl KernelArgs<Kinds>,
     ) -> Result<()> {
-        let passed = arguments.pass_all();
-        let spread = kernel.spread_slices(passed.as_ref());
         // SAFETY: the caller's promise, and the arguments hold their borrows until this returns.
-        unsafe { self.launch_passed(kernel, grid, spread.as_deref().unwrap_or(passed.as_ref())) }
+        unsafe {
+            self.launch_passed(kernel, grid, &kernel.spread_slices(arguments.pass_all().as_ref()))
+        }
     }
 
     /// # Safety

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::borrow::Cow;
+
 use bytemuck::Pod;
 
 use super::Kernel;
@@ -70,12 +72,12 @@ impl<T: Pod, D: Target<T>> sealed::Argument<sealed::WriteSlice<T>> for AsSlice<&
 }
 
 impl Kernel {
-    /// Gives one argument for each parameter, or `None` if there is no slice and so nothing to do.
+    /// Gives one argument for each parameter, and allocates only if there is a slice.
     /// A slice remains only where it has elements, and one parameter takes all of it.
     #[inline]
-    pub(crate) fn spread_slices<'a>(&self, passed: &'a [Passed<'a>]) -> Option<Vec<Passed<'a>>> {
+    pub(crate) fn spread_slices<'a>(&self, passed: &'a [Passed<'a>]) -> Cow<'a, [Passed<'a>]> {
         let is_slice = |passed: &Passed<'_>| matches!(passed.argument, Argument::Slice(..));
-        passed.iter().any(is_slice).then(|| self.spread(passed))
+        if passed.iter().any(is_slice) { self.spread(passed).into() } else { passed.into() }
     }
 
     fn spread<'a>(&self, passed: &'a [Passed<'a>]) -> Vec<Passed<'a>> {

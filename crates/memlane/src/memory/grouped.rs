@@ -82,9 +82,12 @@ impl Span<'_> {
 }
 
 /// Enters the group of each operand that has one, and notes what is about to be written.
-pub(crate) fn tickets(operands: &[Operand<'_>], activity: Activity) -> Result<Tickets> {
+pub(crate) fn tickets<'a>(
+    operands: impl IntoIterator<Item = Operand<'a>>,
+    activity: Activity,
+) -> Result<Tickets> {
     let mut tickets = Tickets::new();
-    for &Operand { span, write } in operands.iter().filter(|operand| operand.span.bytes > 0) {
+    for Operand { span, write } in operands.into_iter().filter(|operand| operand.span.bytes > 0) {
         let Some(member) = span.allocation.member() else { continue };
         if !tickets.iter().any(|ticket| ticket.is_for(&member.residency)) {
             tickets.push(span.allocation.enter(member, activity)?);

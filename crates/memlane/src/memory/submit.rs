@@ -113,7 +113,7 @@ impl Stream {
         }
 
         let timeline = self.timeline();
-        let tickets = tickets(operands, Activity::Submit)?;
+        let tickets = tickets(operands.iter().copied(), Activity::Submit)?;
         let parts = partial.then(|| PARTS.lock());
         let outcome = submit(&timeline, accesses.iter().cloned(), work);
         drop(parts);

@@ -50,8 +50,7 @@ unsafe impl StagedTransfer for Staged<'_> {
     }
 
     fn in_slot(&self, batch: usize, chunk: usize) -> Range<usize> {
-        let (start, chunk) = (self.cuts.batch(batch).start, self.cuts.chunk(chunk));
-        chunk.start - start..chunk.end - start
+        self.cuts.chunk_in_batch(batch, chunk)
     }
 
     fn on_host(&self, chunk: usize, bytes: &mut [u8]) -> Result<()> {

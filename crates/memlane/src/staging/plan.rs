@@ -184,6 +184,12 @@ impl Cuts {
         self.boundary(self.starts[batch])..self.boundary(self.starts[batch + 1])
     }
 
+    /// Where a chunk lies, counted from the start of its batch.
+    pub(crate) fn chunk_in_batch(&self, batch: usize, chunk: usize) -> Range<usize> {
+        let (start, chunk) = (self.batch(batch).start, self.chunk(chunk));
+        chunk.start - start..chunk.end - start
+    }
+
     pub(crate) fn largest_batch(&self) -> usize {
         (0..self.starts.len() - 1).map(|batch| self.batch(batch).len()).max().unwrap_or(0)
     }

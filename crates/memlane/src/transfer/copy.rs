@@ -80,7 +80,7 @@ impl Stream {
 
     fn copy_through_host(&self, source: Span<'_>, target: SpanMut<'_>) -> Result<()> {
         self.reaching(source)?;
-        let _tickets = tickets(&[source.read(), target.as_span().write()], Activity::Call)?;
+        let _tickets = tickets([source.read(), target.as_span().write()], Activity::Call)?;
         source.check_host_access(false)?;
         target.as_span().check_host_access(true)?;
         if source.is_on_host() {

@@ -123,9 +123,8 @@ impl<'a> Writer<'a> {
     /// if the new one has the other form. Saving to a file with no
     /// [`max_shard_bytes`](Self::max_shard_bytes) touches only that file.
     ///
-    /// Files are replaced as by [`Stream::save`], except that other hard links keep the old
-    /// contents, since someone may be reading through them. An index that is a symbolic link is
-    /// refused, since its target may serve another folder.
+    /// Files are replaced as by [`Stream::save`]. An index that is a symbolic link is refused, since
+    /// its target may serve another folder.
     ///
     /// # Errors
     /// `Io` with the path and the cause, and `InvalidArgument` past a
@@ -157,8 +156,8 @@ impl<'a> Writer<'a> {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         // A group that was discarded and woken between two shards would have its zeros saved.
-        let reads: Vec<_> = self.entries.iter().map(|entry| entry.data.read()).collect();
-        let _tickets = tickets(&reads, Activity::Call)?;
+        let reads = self.entries.iter().map(|entry| entry.data.read());
+        let _tickets = tickets(reads, Activity::Call)?;
         let refused = |reason| refusal(reason).context(format!("cannot write {path:?}"));
         let shards = self.shards().map_err(refused)?;
         let destination = Destination::of(path, self.max_shard_bytes.is_some());

@@ -151,9 +151,8 @@ impl Stream {
             return Ok(());
         }
         // A group that fell asleep between two submissions would be left with half the blocks.
-        let operands: Vec<_> =
-            pairs.iter().flat_map(|(from, to)| [from.read(), to.write()]).collect();
-        let _tickets = tickets(&operands, Activity::Transfer)?;
+        let operands = pairs.iter().flat_map(|(from, to)| [from.read(), to.write()]);
+        let _tickets = tickets(operands, Activity::Transfer)?;
         let has_tables = shared.gate.capabilities.copy_tables
             && runs(table).take(FEW + 1).count() * pairs.len() > FEW
             && routes.iter().all(|route| route.suits_kernels())

@@ -61,8 +61,8 @@ impl Stream {
         let gate = &self.shared().gate;
         gate.check()?;
         // A group must not fall asleep half way.
-        let operands: Vec<_> = uploads.iter().map(|(_, target)| target.as_span().write()).collect();
-        let _tickets = tickets(&operands, Activity::Call)?;
+        let operands = uploads.iter().map(|(_, target)| target.as_span().write());
+        let _tickets = tickets(operands, Activity::Call)?;
         let (mut small, large): (Vec<_>, Vec<_>) = uploads.into_iter().partition(|(_, target)| {
             let target = target.as_span();
             gate.capabilities.copy_tables

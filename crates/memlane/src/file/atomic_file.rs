@@ -2,8 +2,11 @@
 //!
 //! The bytes first go to a temporary file, so a failure or a signal leaves the path as it was. They
 //! are then published by renaming that file, which is atomic but puts a *new* file at the path. So it
-//! is done only where the new file can be made to match the old in all that `fs::write` would have
-//! kept. Otherwise the finished bytes are copied into the old file: see [`overwrite`].
+//! is done only where the new file can be made to match the old in owner, mode and attributes.
+//! Otherwise the finished bytes are copied into the old file: see [`overwrite`].
+//!
+//! Other hard links stay with the old file. Writing through them could not be atomic, and would
+//! destroy a snapshot that was made with `ln` or `cp -l`.
 
 #![forbid(unsafe_code)]
 
@@ -47,25 +50,17 @@ enum Method {
 impl AtomicFile {
     /// Refuses now what `fs::write` would refuse, and changes nothing at `path`.
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        Self::open(path, true).map_err(|cause| cannot_write(path, cause))
+        Self::open(path).map_err(|cause| cannot_write(path, cause))
     }
 
-    /// As [`Self::create`], but other hard links are left with the old contents. Keeping them means
-    /// writing in place, which those who have the file open would see.
-    #[cfg(feature = "safetensors")]
-    pub(crate) fn replace(path: &Path) -> Result<Self> {
-        Self::open(path, false).map_err(|cause| cannot_write(path, cause))
-    }
-
-    fn open(name: &Path, keep_links: bool) -> io::Result<Self> {
+    fn open(name: &Path) -> io::Result<Self> {
         let Destination { path, folder, existing } = Destination::find(name)?;
         let (temp, method) = match existing {
             Existing::Nothing => (TempFile::for_new_file(&folder)?, Method::Rename),
             Existing::Named(old) => {
                 let temp = TempFile::private(&folder)?;
-                let can_replace = temp.is_in(&folder)
-                    && !(keep_links && os::has_other_names(&old)?)
-                    && os::copy_attributes(&old, temp.file()).is_ok();
+                let can_replace =
+                    temp.is_in(&folder) && os::copy_attributes(&old, temp.file()).is_ok();
                 (temp, if can_replace { Method::Rename } else { Method::Copy })
             }
             Existing::Open => (TempFile::private(&folder)?, Method::Copy),

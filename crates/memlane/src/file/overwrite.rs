@@ -1,4 +1,4 @@
-//! Copies finished bytes into a file that cannot be replaced, such as one with hard links.
+//! Copies finished bytes into a file that cannot be replaced, such as a mount point.
 //!
 //! That is not atomic, so the old contents are first copied to a backup. They are put back if the
 //! copy fails, and the backup stays if that fails too, or if the process is killed meanwhile.

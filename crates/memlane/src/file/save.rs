@@ -14,11 +14,14 @@ use crate::memory::{Source, Span};
 impl Stream {
     /// Writes memory to a file, and returns once it is on the disk.
     ///
-    /// It refuses what [`std::fs::write`] refuses, and keeps what that keeps: symlinks, hard links,
-    /// and a file's owner, mode, ACL and extended attributes. Unlike it, it leaves the path alone
-    /// until every byte is written, and then renames the new file into place. Where that would lose
-    /// any of the above, or is not allowed, the finished bytes are copied into the old file, and a
-    /// reader may see that under way. See [`FileLoader`](crate::FileLoader) for an example.
+    /// Like [`std::fs::write`], it refuses a protected file, follows symlinks, and keeps a file's
+    /// owner, mode, ACL and extended attributes. Unlike it, it leaves the path alone until every
+    /// byte is written, and then renames the new file into place. So the file appears whole or not
+    /// at all, and other hard links keep the old contents.
+    ///
+    /// Where a rename is not allowed, or would lose the owner or an attribute, the finished bytes
+    /// are copied into the old file, and a reader may see that under way. See
+    /// [`FileLoader`](crate::FileLoader) for an example.
     ///
     /// # Errors
     /// `Io` with the path and the cause, also for a pipe or a device. Whatever was at the path is

@@ -3,14 +3,6 @@
 use std::fs::File;
 use std::io;
 
-/// Whether the file has hard links. Only Unix tells.
-pub(crate) fn has_other_names(file: &File) -> io::Result<bool> {
-    #[cfg(unix)]
-    return Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?) > 1);
-    #[cfg(not(unix))]
-    return file.metadata().map(|_| false);
-}
-
 /// Gives the empty file `new` the owner, group, ACL, extended attributes, flags and mode of `old`,
 /// or fails. Only what differs is set, since many mounts refuse to set anything.
 pub(crate) fn copy_attributes(old: &File, new: &File) -> io::Result<()> {

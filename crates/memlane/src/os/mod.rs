@@ -16,7 +16,7 @@ mod shared_pages;
 pub(crate) mod virtual_memory;
 
 pub(crate) use affinity::Cores;
-pub(crate) use attributes::{copy_attributes, has_other_names};
+pub(crate) use attributes::copy_attributes;
 pub(crate) use descriptors::max_open_files;
 pub(crate) use files::{read_at, reopen, write_all_at};
 pub(crate) use host_memory::available_memory;

@@ -50,7 +50,7 @@ impl Destination {
     }
 
     pub(super) fn save_whole(&self, fill: impl FnOnce(&AtomicFile) -> Result<()>) -> Result<()> {
-        let file = AtomicFile::replace(&self.whole)?;
+        let file = AtomicFile::create(&self.whole)?;
         self.check_removable(&self.index)?;
         fill(&file)?;
         if !self.owns_both {
@@ -88,7 +88,7 @@ impl Destination {
         let (index, mut shards) = loop {
             let name = |number| format!("{stem}-{number:05}-of-{count:05}.safetensors");
             let names: Vec<_> = (1..=count).map(name).collect();
-            let index = AtomicFile::replace(&self.index)?;
+            let index = AtomicFile::create(&self.index)?;
             index.write_at(0, encode(&names)?.as_bytes())?;
             let mut shards = NewShards::new(folder::of(&self.index), &names);
             match fill(&mut shards).and_then(|()| shards.publish()) {
@@ -178,7 +178,7 @@ impl NewShards {
         if self.unpublished.len() == MAX_UNPUBLISHED {
             self.publish()?;
         }
-        let file = AtomicFile::replace(&self.paths[self.claimed + self.unpublished.len()])?;
+        let file = AtomicFile::create(&self.paths[self.claimed + self.unpublished.len()])?;
         fill(&file).map(|()| self.unpublished.push(file))
     }
 

@@ -17,7 +17,8 @@ tests![
     extended_attributes_and_the_acl_are_kept.on(&[Cpu]).when(has_acls),
     a_folders_default_acl_reaches_only_new_files.on(&[Cpu]).when(has_acls),
     chattr_flags_are_kept.on(&[Cpu]).when(has_flags),
-    every_hard_link_shows_the_new_contents,
+    other_hard_links_and_readers_keep_the_old_contents.on(&[Cpu]),
+    an_overwritten_file_has_the_new_contents_and_length,
 ];
 
 const ACL: &CStr = c"system.posix_acl_access";
@@ -156,15 +157,27 @@ fn chattr_flags_are_kept(ctx: &Context) -> Outcome {
     Ok(())
 }
 
-fn every_hard_link_shows_the_new_contents(ctx: &Context) -> Outcome {
+fn other_hard_links_and_readers_keep_the_old_contents(ctx: &Context) -> Outcome {
+    for save in SAVERS {
+        let (folder, path) = old_file(0o600)?;
+        let (link, reader) = (folder.path().join("link"), File::open(&path)?);
+        fs::hard_link(&path, &link)?;
+        save(ctx, b"new", &path)?;
+        assert_eq!((fs::read(&path)?, fs::read(&link)?), (b"new".to_vec(), OLD.to_vec()));
+        assert_eq!(std::io::read_to_string(reader)?.as_bytes(), OLD);
+        assert_eq!(names_in(&folder)?, ["data.bin", "link"]);
+    }
+    Ok(())
+}
+
+fn an_overwritten_file_has_the_new_contents_and_length(ctx: &Context) -> Outcome {
     let (folder, path) = old_file(0o600)?;
-    let link = folder.path().join("link");
-    fs::hard_link(&path, &link)?;
+    let file = File::open(&path)?;
     for (save, len) in SAVERS.into_iter().cycle().zip([3, scaled(3 * MIB) + 1, 70, 0]) {
         let data = noise::<u8>(len, 1);
-        save(ctx, &data, &path)?;
-        assert_same(&fs::read(&link)?, &data, "the other name");
-        assert_eq!(names_in(&folder)?, ["data.bin", "link"]);
+        save(ctx, &data, &descriptor(&file))?;
+        assert_same(&fs::read(&path)?, &data, "the file");
+        assert_eq!(names_in(&folder)?, ["data.bin"]);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Saving keeps and refuses what `fs::write` does, and loses nothing, whatever is at the path.
+//! Saving keeps and refuses what `fs::write` does, hard links apart, and loses nothing, whatever is at the path.
 
 mod attributes;
 mod mounts;
@@ -6,6 +6,7 @@ mod paths;
 mod processes;
 
 use std::fs::{self, Permissions};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -37,6 +38,11 @@ fn old_file(mode: u32) -> Outcome<(TempDir, PathBuf)> {
     chmod(folder.path(), 0o777)?;
     chmod(&path, mode)?;
     Ok((folder, path))
+}
+
+/// A path to an open file. A save to it overwrites the file, where one to its name replaces it.
+fn descriptor(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn chmod(path: &Path, mode: u32) -> Outcome {

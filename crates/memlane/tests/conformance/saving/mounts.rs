@@ -12,7 +12,9 @@ tests![
     a_rename_that_fails_for_another_reason_keeps_the_old_file.on(&[Cpu]).when(can_filter),
     old_contents_that_cannot_be_put_back_are_kept_and_named.on(&[Cpu]).when(can_filter),
     a_file_that_is_a_mount_point_is_written.on(&[Cpu]).when(can_mount),
-    a_disk_that_fills_at_any_point_keeps_the_old_file.on(&[Cpu]).when(can_mount),
+    a_disk_that_fills_at_any_point_keeps_the_old_file
+        .on(&[Cpu])
+        .when(|it| can_mount(it) && can_filter(it)),
     threads_fill_a_file_in_memory_together_until_there_is_no_room.when(can_mount),
 ];
 
@@ -131,7 +133,7 @@ fn a_rename_that_fails_for_another_reason_keeps_the_old_file(ctx: &Context) -> O
 
 fn old_contents_that_cannot_be_put_back_are_kept_and_named(ctx: &Context) -> Outcome {
     let (folder, path) = old_file(0o600)?;
-    fs::hard_link(&path, folder.path().join("link"))?;
+    // With no `ftruncate` the file's attributes cannot be carried over, so it is overwritten.
     let outcome = without(&[(libc::SYS_ftruncate, 0)], libc::EIO, || save(ctx, b"new", &path));
     let backup = names_in(&folder)?.remove(0);
     assert_refused(outcome, ErrorKind::Io, &["old contents", &backup]);
@@ -154,18 +156,18 @@ fn a_file_that_is_a_mount_point_is_written(ctx: &Context) -> Outcome {
 /// As the size grows, the disk fills in the temporary file, the backup, or the overwritten file.
 fn a_disk_that_fills_at_any_point_keeps_the_old_file(ctx: &Context) -> Outcome {
     let (folder, old) = (tempdir()?, noise::<u8>(200 * KIB, 1));
-    let [path, link] = ["data.bin", "link"].map(|name| folder.path().join(name));
+    let path = folder.path().join("data.bin");
     on_a_thread(|| {
         assert!(take_own_mounts() && mount(Path::new("tmpfs"), folder.path(), 0, c"size=1m"));
         fs::write(&path, &old)?;
-        for (names, sizes) in [(1, &[900][..]), (2, &[900, 700, 500])] {
+        for (lacking, sizes) in [(&[][..], &[900][..]), (RENAME, &[900, 700, 500])] {
             for (save, kib) in sizes.iter().flat_map(|kib| SAVERS.map(|save| (save, kib))) {
-                let outcome = save(ctx, &noise(kib * KIB, 2), &path);
+                let outcome =
+                    without(lacking, libc::ENOSYS, || save(ctx, &noise(kib * KIB, 2), &path));
                 assert_refused(outcome, ErrorKind::Io, &["data.bin", "No space left"]);
                 assert_same(&fs::read(&path)?, &old, format_args!("after {kib} KiB"));
-                assert_eq!(names_in(&folder)?.len(), names);
+                assert_eq!(names_in(&folder)?.len(), 1);
             }
-            let _ = fs::hard_link(&path, &link);
         }
         Ok(())
     })

@@ -130,10 +130,6 @@ fn a_relative_path_holds_when_the_working_directory_changes(ctx: &Context) -> Ou
     Ok(())
 }
 
-fn descriptor(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 fn a_descriptor_that_appends_is_added_to(ctx: &Context) -> Outcome {
     let (folder, path) = old_file(0o600)?;
     let mut log = File::options().append(true).open(&path)?;

@@ -57,10 +57,9 @@ fn processes_with_one_id_each_get_their_own_files(ctx: &Context) -> Outcome {
 fn savers_of_one_file_leave_one_version_whole(ctx: &Context) -> Outcome {
     let versions = [1, 2, 3, 4].map(|saver| vec![saver; usize::from(saver) * 200 * KIB]);
     for round in 0..10 {
-        let (folder, path) = old_file(0o600)?;
-        if round > 0 {
-            fs::hard_link(&path, folder.path().join("link"))?;
-        }
+        let (_folder, name) = old_file(0o600)?;
+        let file = File::open(&name)?;
+        let path = if round > 0 { descriptor(&file) } else { name };
         thread::scope(|scope| {
             for data in &versions {
                 scope.spawn(|| save(ctx, data, &path).unwrap());
@@ -72,15 +71,14 @@ fn savers_of_one_file_leave_one_version_whole(ctx: &Context) -> Outcome {
 }
 
 fn a_lock_that_the_program_holds_does_not_stop_its_save(ctx: &Context) -> Outcome {
-    let (folder, path) = old_file(0o600)?;
-    fs::hard_link(&path, folder.path().join("link"))?;
+    let (_folder, path) = old_file(0o600)?;
     let file = File::options().write(true).open(&path)?;
     // SAFETY: these calls take no memory.
     unsafe {
         assert_eq!(libc::flock(file.as_raw_fd(), libc::LOCK_EX), 0);
         assert_eq!(libc::lockf(file.as_raw_fd(), libc::F_LOCK, 0), 0);
     }
-    save(ctx, b"new", &path)?;
+    save(ctx, b"new", &descriptor(&file))?;
     assert_eq!(fs::read(&path)?, b"new");
     Ok(())
 }

@@ -36,6 +36,8 @@ struct Card {
     streams: Vec<Borrowed>,
     /// A stream of a `CudaContext` of our own that tracks no events.
     untracked: Arc<CudaStream>,
+    /// Whether the driver copies pageable memory through a buffer of its own, and so has finished with it
+    /// when its call returns. A card that shares the host's page tables may reach such memory later.
     buffers_pageable_memory: bool,
 }
 
@@ -153,15 +155,13 @@ pub(crate) fn untracked_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStre
     with_card(theirs, |card| Ok(Arc::clone(&card.untracked)))
 }
 
-/// Whether the driver copies pageable memory through a buffer of its own, and so has finished with it
-/// when its call returns. A card that shares the host's page tables may reach such memory later.
-pub(crate) fn buffers_pageable_memory(theirs: &Arc<CudaContext>) -> Result<bool> {
-    with_card(theirs, |card| Ok(card.buffers_pageable_memory))
+/// The card's [`context`], and whether its driver [buffers](Card::buffers_pageable_memory).
+pub(crate) fn context_and_buffering(theirs: &Arc<CudaContext>) -> Result<(Context, bool)> {
+    with_card(theirs, |card| Ok((card.ctx.clone(), card.buffers_pageable_memory)))
 }
 
 /// The memlane context that this crate's calls use on the card of `theirs`, for its staging
-/// settings and its statistics, which leave out the short transfers that the driver makes. Settings
-/// last until the context is [released](release).
+/// settings and its statistics. Settings last until the context is [released](release).
 ///
 /// # Errors
 /// `Unsupported` unless `theirs` is the card's primary context.

@@ -19,7 +19,7 @@ use cudarc::driver::{
 use memlane::{Error, ErrorKind, Memory, MemoryType, Result, Stream, ViewMut, interop};
 
 use crate::call::Call;
-use crate::cards::{buffers_pageable_memory, stream_for};
+use crate::cards::{context_and_buffering, stream_for};
 use crate::error::from_cudarc;
 
 /// Downloads of up to this many bytes are left to the driver.
@@ -153,7 +153,7 @@ impl Call<'_> {
     /// # Safety
     /// The stream may write as many bytes at `address` as `source` has.
     unsafe fn upload_directly(&self, source: &[u8], address: u64) -> Result<()> {
-        let is_buffered = buffers_pageable_memory(self.stream.context())?;
+        let (ctx, is_buffered) = context_and_buffering(self.stream.context())?;
         if source.is_empty() {
             return Ok(());
         }
@@ -164,13 +164,15 @@ impl Call<'_> {
         // the copy is waited for.
         unsafe { result::memcpy_htod_async(address, source, self.stream.cu_stream()) }
             .and_then(|()| if is_buffered { Ok(()) } else { self.stream.synchronize() })
-            .map_err(from_cudarc)
+            .map_err(from_cudarc)?;
+        interop::count_transfer(&ctx, true, source.len());
+        Ok(())
     }
 
     /// # Safety
     /// The stream may read as many elements at `address` as `target` has, and any bytes are a `T`.
     unsafe fn download_directly<T>(&self, address: u64, target: &mut [T]) -> Result<()> {
-        let is_buffered = buffers_pageable_memory(self.stream.context())?;
+        let (ctx, is_buffered) = context_and_buffering(self.stream.context())?;
         if size_of_val(target) == 0 {
             return Ok(());
         }
@@ -178,7 +180,9 @@ impl Call<'_> {
         // SAFETY: the caller's promise, and either the driver or we wait for the copy.
         unsafe { result::memcpy_dtoh_async(target, address, self.stream.cu_stream()) }
             .and_then(|()| if driver_waits { Ok(()) } else { self.stream.synchronize() })
-            .map_err(from_cudarc)
+            .map_err(from_cudarc)?;
+        interop::count_transfer(&ctx, false, size_of_val(target));
+        Ok(())
     }
 
     /// Lets `work` use a slice's memory on our side of the stream.

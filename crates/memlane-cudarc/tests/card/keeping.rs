@@ -10,6 +10,7 @@ use crate::{Tests, tests};
 
 pub(crate) const TESTS: Tests<fn() -> Result<()>> = tests![
     calls_share_their_pinned_memory_and_release_frees_the_card,
+    the_statistics_count_transfers_of_every_size,
     the_card_is_freed_after_cudarcs_last_context,
 ];
 
@@ -44,6 +45,24 @@ fn calls_share_their_pinned_memory_and_release_frees_the_card() -> Result<()> {
     drop((theirs, ours));
     memlane_cudarc::release();
     assert!(!card_is_held()?);
+    Ok(())
+}
+
+fn the_statistics_count_transfers_of_every_size() -> Result<()> {
+    use memlane::MemoryCopyKind::{DeviceToHost, HostToDevice};
+    let stream = CudaContext::new(0)?.new_stream()?;
+    let ours = memlane_cudarc::context(stream.context())?;
+    let moved = || [HostToDevice, DeviceToHost].map(|kind| ours.stats().bytes_moved(kind));
+    for len in [1, 1000, 100_000, 300_000, 2 << 20] {
+        let ([up, down], bytes) = (moved(), 4 * len as u64);
+        let mut data = vec![7_u32; len];
+        let mut slice = memlane_cudarc::from_slice(&stream, &data)?;
+        memlane_cudarc::upload(&stream, &data, &mut slice)?;
+        assert_eq!(moved(), [up + 2 * bytes, down]);
+        memlane_cudarc::download(&stream, &slice, &mut data)?;
+        memlane_cudarc::to_vec(&stream, &slice)?;
+        assert_eq!(moved(), [up + 2 * bytes, down + 2 * bytes]);
+    }
     Ok(())
 }
 

@@ -17,6 +17,12 @@ pub fn raw_context(ctx: &Context) -> *mut c_void {
     ctx.shared().gate.backend().foreign().raw_context()
 }
 
+/// Adds to the statistics a transfer between host and device that `memlane-cudarc` left to the driver.
+#[doc(hidden)]
+pub fn count_transfer(ctx: &Context, is_upload: bool, bytes: usize) {
+    ctx.shared().count_moved(is_upload, !is_upload, bytes);
+}
+
 /// Opens `device`, a `cl_device_id`, inside an OpenCL context that another library made, so that
 /// its queues and buffers can be borrowed. It takes a reference of its own to the context.
 ///

@@ -23,6 +23,8 @@ pub(super) struct FileVersion {
     /// It tells two files apart even where the second was given the inode number of the first.
     created: Option<SystemTime>,
     inode: Inode,
+    /// A hash of its extended attributes. Indexers, backup tools and container runtimes set those.
+    extended: Option<u64>,
     /// A hash of its first bytes, for file systems whose clocks are too coarse to show a write.
     sample: u64,
 }
@@ -46,25 +48,28 @@ impl FileVersion {
             modified: found.modified().ok(),
             created: found.created().ok(),
             inode: Inode::of(&found),
+            extended: os::hash_extended_attributes(file),
             sample: sample(file)?,
         })
     }
 
     /// Whether `file` is this version still.
     pub(super) fn is_of(&self, file: &File) -> io::Result<bool> {
-        let now = Self::of(file, &self.path)?;
-        let content = |file: &Self| {
-            (file.len, file.modified, file.created, file.inode.device_and_number, file.sample)
-        };
-        let (before, after) = (&self.inode, &now.inode);
+        let found = file.metadata()?;
+        let (before, after) = (&self.inode, Inode::of(&found));
+        let looks_the_same = (self.len, self.modified, self.created)
+            == (found.len(), found.modified().ok(), found.created().ok())
+            && before.device_and_number == after.device_and_number
+            && self.sample == sample(file)?;
         // A ctime that has moved means a write, unless something else accounts for it.
         let was_moved = || {
             !fs::metadata(&self.path)
                 .is_ok_and(|found| Inode::of(&found).device_and_number == before.device_and_number)
         };
-        Ok(content(self) == content(&now)
+        Ok(looks_the_same
             && (before.changed == after.changed
                 || before.attributes != after.attributes
+                || self.extended != os::hash_extended_attributes(file)
                 || was_moved()))
     }
 }

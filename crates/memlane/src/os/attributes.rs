@@ -25,26 +25,75 @@ pub(crate) fn copy_attributes(old: &File, new: &File) -> io::Result<()> {
     new.set_len(0)
 }
 
+/// A hash of a file's extended attributes, which on Linux include its ACL and security label. `None`
+/// if they cannot be read.
+#[cfg(feature = "safetensors")]
+pub(crate) fn hash_extended_attributes(file: &File) -> Option<u64> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        attributes(file).ok().map(|all| BuildHasherDefault::<DefaultHasher>::new().hash_one(all))
+    }
+    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
+    {
+        let _ = file;
+        None
+    }
+}
+
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 fn check(status: isize) -> io::Result<usize> {
     usize::try_from(status).map_err(|_| io::Error::last_os_error())
 }
 
+#[cfg(any(target_os = "linux", all(target_os = "macos", feature = "safetensors")))]
+fn attributes(file: &File) -> io::Result<std::collections::BTreeMap<std::ffi::CString, Vec<u8>>> {
+    use std::ffi::CStr;
+    use std::os::fd::AsRawFd;
+
+    /// These vouch for the old contents, so a write removes or renews them.
+    const OF_CONTENTS: [&CStr; 3] = [c"security.capability", c"security.evm", c"security.ima"];
+
+    /// Makes a call that fills a buffer, and that tells the length when given an empty one.
+    fn read(call: impl Fn(&mut [u8]) -> isize) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; check(call(&mut []))?];
+        if !buffer.is_empty() {
+            let len = check(call(&mut buffer))?;
+            buffer.truncate(len);
+        }
+        Ok(buffer)
+    }
+
+    let descriptor = file.as_raw_fd();
+    // SAFETY: the buffer has that length.
+    let listed =
+        read(|to| unsafe { system::flistxattr(descriptor, to.as_mut_ptr().cast(), to.len()) });
+    let names = match listed {
+        Err(cause) if super::is_unsupported(&cause) => Vec::new(),
+        names => names?,
+    };
+    let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
+    let with_value = |name: &CStr| {
+        // SAFETY: the name is a C string, and the buffer has that length.
+        let value = read(|to| unsafe {
+            system::fgetxattr(descriptor, name.as_ptr(), to.as_mut_ptr().cast(), to.len())
+        });
+        Ok((name.to_owned(), value?))
+    };
+    names.filter(|name| !OF_CONTENTS.contains(name)).map(with_value).collect()
+}
+
 #[cfg(target_os = "linux")]
 mod system {
-    use std::collections::BTreeMap;
-    use std::ffi::{CStr, CString, c_int};
+    use std::ffi::c_int;
     use std::fs::File;
     use std::io;
     use std::os::fd::AsRawFd;
 
-    use super::check;
-    use crate::os::is_unsupported;
+    pub(super) use libc::{fgetxattr, flistxattr};
 
-    /// Linux's limit on a value, and on the list of names.
-    const MAX_BYTES: usize = 64 << 10;
-    /// These vouch for the old contents, so a write removes or renews them.
-    const OF_CONTENTS: [&CStr; 3] = [c"security.capability", c"security.evm", c"security.ima"];
+    use super::{attributes, check};
+
     /// `chattr`'s `s`, `u`, `c`, `S`, `d`, `A`, `m` and `C`. The rest forbid writing, need a
     /// privilege, or describe how the contents are stored.
     const USER_FLAGS: c_int = 0x1 | 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x400 | 0x80_0000;
@@ -71,25 +120,6 @@ mod system {
         Ok(())
     }
 
-    fn attributes(file: &File) -> io::Result<BTreeMap<CString, Vec<u8>>> {
-        let (descriptor, mut buffer) = (file.as_raw_fd(), vec![0_u8; MAX_BYTES]);
-        // SAFETY: the buffer has that length.
-        let listed = unsafe { libc::flistxattr(descriptor, buffer.as_mut_ptr().cast(), MAX_BYTES) };
-        let names = match check(listed) {
-            Err(cause) if is_unsupported(&cause) => Vec::new(),
-            len => buffer[..len?].to_vec(),
-        };
-        let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
-        let with_value = |name: &CStr| {
-            let value = buffer.as_mut_ptr().cast();
-            // SAFETY: the name is a C string, and the buffer has that length.
-            let len =
-                check(unsafe { libc::fgetxattr(descriptor, name.as_ptr(), value, MAX_BYTES) });
-            Ok((name.to_owned(), buffer[..len?].to_vec()))
-        };
-        names.filter(|name| !OF_CONTENTS.contains(name)).map(with_value).collect()
-    }
-
     /// None, on a mount that has no such thing.
     fn flags(file: &File) -> c_int {
         let mut flags: [c_int; 2] = [0; 2];
@@ -101,9 +131,35 @@ mod system {
 
 #[cfg(target_os = "macos")]
 mod system {
+    #[cfg(feature = "safetensors")]
+    use std::ffi::{c_char, c_int, c_void};
     use std::fs::File;
     use std::os::fd::AsRawFd;
     use std::{io, ptr};
+
+    /// # Safety
+    /// As for Linux's call, which lacks the options.
+    #[cfg(feature = "safetensors")]
+    pub(super) unsafe fn flistxattr(descriptor: c_int, names: *mut c_char, len: usize) -> isize {
+        // Here it is a null buffer that asks for the length.
+        let names = if len == 0 { ptr::null_mut() } else { names };
+        // SAFETY: the caller's promise.
+        unsafe { libc::flistxattr(descriptor, names, len, 0) }
+    }
+
+    /// # Safety
+    /// As for Linux's call, which lacks the position and the options.
+    #[cfg(feature = "safetensors")]
+    pub(super) unsafe fn fgetxattr(
+        descriptor: c_int,
+        name: *const c_char,
+        value: *mut c_void,
+        len: usize,
+    ) -> isize {
+        let value = if len == 0 { ptr::null_mut() } else { value };
+        // SAFETY: the caller's promise.
+        unsafe { libc::fgetxattr(descriptor, name, value, len, 0, 0) }
+    }
 
     pub(super) fn copy_extended(old: &File, new: &File) -> io::Result<()> {
         let (from, to) = (old.as_raw_fd(), new.as_raw_fd());

@@ -17,6 +17,8 @@ pub(crate) mod virtual_memory;
 
 pub(crate) use affinity::Cores;
 pub(crate) use attributes::copy_attributes;
+#[cfg(feature = "safetensors")]
+pub(crate) use attributes::hash_extended_attributes;
 pub(crate) use descriptors::max_open_files;
 pub(crate) use files::{read_at, reopen, write_all_at};
 pub(crate) use host_memory::available_memory;

@@ -19,6 +19,9 @@ tests![
     a_file_renamed_over_during_a_reload_leaves_the_old_version_whole,
     a_file_written_to_during_a_load_is_an_error,
     a_new_mode_or_link_is_no_change,
+    an_extended_attribute_that_is_added_changed_or_removed_is_no_change
+        .on(&[Cpu])
+        .when(has_attributes),
     a_hundred_shards_load_with_few_descriptors.on(&[Cpu]).isolated(),
 ];
 
@@ -176,6 +179,41 @@ fn a_new_mode_or_link_is_no_change(ctx: &Context) -> Outcome {
         let checkpoint = Checkpoint::open(&path)?;
         thread::sleep(Duration::from_millis(20));
         change()?;
+        assert_eq!(checkpoint.load(ctx)?.len(), 2);
+    }
+    Ok(())
+}
+
+/// Sets one extended attribute, or removes it, and returns whether that worked.
+#[cfg(target_os = "linux")]
+fn set_attribute(file: &File, value: Option<&[u8]>) -> bool {
+    let (file, name) = (std::os::fd::AsRawFd::as_raw_fd(file), c"user.origin".as_ptr());
+    // SAFETY: the name is a C string, and the value has that length.
+    unsafe {
+        match value {
+            Some(value) => libc::fsetxattr(file, name, value.as_ptr().cast(), value.len(), 0) == 0,
+            None => libc::fremovexattr(file, name) == 0,
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_attribute(_: &File, _: Option<&[u8]>) -> bool {
+    false
+}
+
+fn has_attributes(_: &Device) -> bool {
+    tempfile::tempfile().is_ok_and(|file| set_attribute(&file, Some(b"")))
+}
+
+fn an_extended_attribute_that_is_added_changed_or_removed_is_no_change(ctx: &Context) -> Outcome {
+    let folder = tempdir()?;
+    let path = folder.path().join(FILE);
+    fs::write(&path, version(7, 10))?;
+    for value in [Some(&b"one"[..]), Some(b"two"), None] {
+        let checkpoint = Checkpoint::open(&path)?;
+        thread::sleep(Duration::from_millis(20));
+        assert!(set_attribute(&File::open(&path)?, value));
         assert_eq!(checkpoint.load(ctx)?.len(), 2);
     }
     Ok(())

@@ -129,6 +129,28 @@ mod tests {
         assert!(ShareHandle::from_bytes(&bytes).unwrap_err().to_string().contains("at most 256"));
     }
 
+    /// Version 0.1.0 wrote these, CUDA's on the stand-in driver.
+    #[test]
+    fn handles_from_the_first_release_are_read_and_written_alike() {
+        for (backend, size, hex) in [
+            (BackendKind::Cpu, 0, "4d4c534801020000000000000000381d268b"),
+            (BackendKind::Cpu, 4000, "4d4c53480102a00f0000000000004e055680ff64d4c087b5398ecd1d"),
+            (BackendKind::Cuda, 0, "4d4c534801010000000000000000116000ef"),
+            (
+                BackendKind::Cuda,
+                4000,
+                "4d4c53480101a00f000000000000716800000000000003000000000000000000200000000000\
+                 0000000000000000000000000000000000000000000000000000000000000000000000000000\
+                 00003e57a2ad",
+            ),
+        ] {
+            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+            let bytes: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
+            let handle = ShareHandle::from_bytes(&bytes).unwrap();
+            assert_eq!((handle.backend, handle.bytes, handle.to_bytes()), (backend, size, bytes));
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -61,6 +61,11 @@ impl Group {
         Ok(Self { stream, residency, keeps_copy: false.into(), turn: Mutex::default() })
     }
 
+    /// The group as a stream, for work such as [`Stream::fill`]. A buffer that is made on it joins.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
     /// Parks the buffers on the host, and gives their device memory back to the driver.
     ///
     /// It first waits for the calls and the work that use them, on whatever thread and stream. It takes no

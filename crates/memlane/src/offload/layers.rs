@@ -13,18 +13,13 @@ use std::ops::Range;
 use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, Result};
 
-use super::Parked;
 use super::parked::Stored;
-use super::plan::Plan;
-use super::restore::{Restorer, scratch_bytes, temporary};
-use crate::backend::{ALIGNMENT, StreamPriority};
+use super::restore::temporary;
+use super::{Parked, Schedule};
+use crate::backend::ALIGNMENT;
 use crate::context::Stream;
-use crate::diagnostics::Bytes;
 use crate::memory::{Allocation, Part, Span, View};
 use crate::tracking::Caller;
-
-/// The scratch buffer for unpacking takes at most the budget, divided by this.
-const SCRATCH_DIVISOR: usize = 8;
 
 /// A model that runs in less device memory than it takes: the next layers arrive while the present one
 /// computes, pass after pass.
@@ -62,12 +57,8 @@ pub struct Layers<T> {
 
 struct Inner {
     layers: Vec<Layer>,
-    /// The layers that are not resident, in order.
-    streamed: Vec<usize>,
     buffers: Vec<Buffer>,
-    /// A stream of our own, so that the caller's work is never queued behind a refill.
-    stream: Stream,
-    restorer: Restorer,
+    schedule: Schedule,
 }
 
 struct Layer {
@@ -140,13 +131,13 @@ impl<T> Layers<T> {
 
     /// Whether there is such a layer, and it stays on the device.
     pub fn is_resident(&self, index: usize) -> bool {
-        self.inner.layers.get(index).is_some_and(|layer| layer.resident.is_some())
+        self.inner.schedule.is_resident(index)
     }
 }
 
 impl<T> fmt::Debug for Layers<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let streamed = self.inner.streamed.len();
+        let streamed = (0..self.len()).filter(|&index| !self.is_resident(index)).count();
         f.debug_struct("Layers").field("len", &self.len()).field("streamed", &streamed).finish()
     }
 }
@@ -162,61 +153,45 @@ impl Layer {
         self.tensors.last().map_or(0, |(range, _)| range.end.next_multiple_of(ALIGNMENT))
     }
 
-    fn restore(&self, restorer: &mut Restorer, memory: &mut Part<u8>) -> Result<()> {
+    fn restore(&self, schedule: &mut Schedule, memory: &mut Part<u8>) -> Result<()> {
         self.parked.iter().zip(&self.tensors).try_for_each(|(tensor, (range, _))| {
-            restorer.restore(&tensor.chunks, memory.span_mut().part(range.clone()))
+            schedule.restore_span(tensor, memory.span_mut().part(range.clone()))
         })
     }
 }
 
 impl Inner {
     fn new(on: &Stream, mut layers: Vec<Layer>, budget: usize) -> Result<Self> {
-        let sizes: Vec<_> = layers.iter().map(Layer::bytes).collect();
-        let largest = sizes.iter().copied().max().unwrap_or(0);
-        // The scratch buffer never costs the overlap of two buffers, nor a model that just fits its place.
-        let fits = sizes.iter().sum::<usize>() <= budget;
-        let spare = if fits { 0 } else { budget.saturating_sub(2 * largest) };
-        let tensors = layers.iter().flat_map(|layer| &layer.parked);
-        let scratch = scratch_bytes(&mut tensors.flat_map(|tensor| &tensor.chunks));
-        let scratch = if scratch <= spare.min(budget / SCRATCH_DIVISOR) { scratch } else { 0 };
-        let plan = Plan::new(&sizes, budget - scratch).ok_or_else(|| {
-            let (budget, largest) = (Bytes(budget), Bytes(largest));
-            let message =
-                format!("a budget of {budget} does not hold the largest layer, of {largest}");
-            Error::new(ErrorKind::InvalidArgument, message)
-        })?;
-
-        // Unpacking is short, and the next layer waits for it, so it goes ahead of long kernels' blocks.
-        let stream = on.context().create_stream_with(StreamPriority::High)?;
-        let (mut streamed, mut buffers) = (Vec::new(), Vec::new());
-        for (index, layer) in layers.iter_mut().enumerate() {
-            match plan.resident[index] {
-                true => layer.resident = Some(temporary(&stream, sizes[index])?),
-                false => streamed.push(index),
-            }
+        let tensors: Vec<_> = layers.iter().map(|layer| layer.parked.iter().collect()).collect();
+        let mut schedule = Schedule::of(on, &tensors, budget)?;
+        let (stream, plan) = (&schedule.stream, &schedule.plan);
+        for (layer, _) in layers.iter_mut().zip(&plan.resident).filter(|(_, stays)| **stays) {
+            layer.resident = Some(temporary(stream, layer.bytes())?);
         }
+        let (mut buffers, mut unneeded) = (Vec::new(), Vec::new());
         for _ in 0..plan.buffers {
-            buffers.push(Buffer { memory: temporary(&stream, plan.buffer_bytes)?, holds: None });
+            buffers.push(Buffer { memory: temporary(stream, plan.buffer_bytes)?, holds: None });
         }
-        let (mut restorer, mut unneeded) = (Restorer::new(&stream, scratch)?, Vec::new());
-        restorer.copy_ahead()?;
         for layer in &mut layers {
             if let Some(mut memory) = layer.resident.take() {
-                layer.restore(&mut restorer, &mut memory)?;
+                layer.restore(&mut schedule, &mut memory)?;
                 layer.resident = Some(memory);
                 unneeded.append(&mut layer.parked);
             }
         }
         drop(unneeded);
-        let mut inner = Self { layers, streamed, buffers, stream, restorer };
+        let mut inner = Self { layers, buffers, schedule };
         inner.look_ahead(0)?;
         Ok(inner)
     }
 
     fn get(&mut self, index: usize) -> Result<(Span<'_>, &Layer)> {
-        self.stream.shared().gate.check()?;
+        self.schedule.stream.shared().gate.check()?;
         if index >= self.layers.len() {
-            let message = format!("there is no layer {index}, but only {}", self.layers.len());
+            let message = format!(
+                "layer {index} is out of range: the number of layers is {}",
+                self.layers.len()
+            );
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         self.look_ahead(index)?;
@@ -228,10 +203,7 @@ impl Inner {
 
     /// Gives the buffers to the first streamed layers from `index` on.
     fn look_ahead(&mut self, index: usize) -> Result<()> {
-        let (earlier, later) =
-            self.streamed.split_at(self.streamed.partition_point(|&it| it < index));
-        let wanted = || later.iter().chain(earlier).copied().take(self.buffers.len());
-        let wanted: Vec<_> = wanted().collect();
+        let wanted = self.schedule.wanted(index);
         for &layer in &wanted {
             if self.buffers.iter().any(|buffer| buffer.holds == Some(layer)) {
                 continue;
@@ -241,10 +213,10 @@ impl Inner {
             let buffer = self.buffers.iter_mut().find(is_free);
             let buffer = buffer.expect("no more layers are wanted than there are buffers");
             buffer.holds = None;
-            self.layers[layer].restore(&mut self.restorer, &mut buffer.memory)?;
+            self.layers[layer].restore(&mut self.schedule, &mut buffer.memory)?;
             buffer.holds = Some(layer);
             // An event that is recorded only when someone waits would cover the following layers too.
-            self.stream.timeline().now_exactly();
+            self.schedule.stream.timeline().now_exactly();
         }
         Ok(())
     }

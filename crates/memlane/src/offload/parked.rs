@@ -128,7 +128,7 @@ impl Stored {
         Ok(Self { chunks, bytes: source.bytes, ahead: Mutex::default() })
     }
 
-    fn restore(&self, stream: &Stream, target: SpanMut<'_>) -> Result<()> {
+    pub(super) fn restore(&self, stream: &Stream, target: SpanMut<'_>) -> Result<()> {
         let stream = stream.reaching_mut(&target)?;
         let _ticket = target.as_span().ticket(Activity::Call)?;
         if target.as_span().is_array() && self.bytes > 0 {

@@ -79,7 +79,8 @@ impl Restorer {
             unpack(home, packed, plain.span_mut())?;
             return stream.copy_span(plain.span(), target);
         }
-        if let Some(scratch) = self.scratch.as_mut().filter(|_| packed.bytes >= MIN_COPIED) {
+        let suits = |scratch: &&mut Part<u8>| (MIN_COPIED..=scratch.len).contains(&packed.bytes);
+        if let Some(scratch) = self.scratch.as_mut().filter(suits) {
             let mut near = scratch.span_mut().part(0..packed.bytes);
             if let Some(ahead) = &self.ahead {
                 let mut landed = target.reborrow().part(0..packed.bytes);

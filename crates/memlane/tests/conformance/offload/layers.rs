@@ -1,6 +1,6 @@
 //! Layers that stream give what resident ones would, within their budget.
 
-use memlane::offload::{Layers, Parked};
+use memlane::offload::{Layers, Parked, Schedule};
 use memlane::{MemoryCopyKind, Result};
 
 use super::{TILE, large_weights, weights};
@@ -13,6 +13,7 @@ tests![
     the_next_layer_arrives_while_the_present_one_computes.gated(),
     large_layers_are_copied_ahead_of_their_unpacking.on(&[Cuda]).needs_a_card().when(is_full_size),
     a_budget_below_the_largest_layer_and_a_missing_layer_are_refused,
+    a_schedule_wants_the_next_streamed_layers_and_restores_into_any_target,
 ];
 
 /// The words in most tensors.
@@ -141,5 +142,32 @@ fn a_budget_below_the_largest_layer_and_a_missing_layer_are_refused(ctx: &Contex
         &["layer 2"],
     );
     assert!(stream(ctx, &Vec::new(), 0)?.is_empty());
+    Ok(())
+}
+
+fn a_schedule_wants_the_next_streamed_layers_and_restores_into_any_target(
+    ctx: &Context,
+) -> Outcome {
+    let values = tensor(LEN, 0);
+    let parked = Parked::new(ctx, &DeviceBuffer::from_slice(ctx, &values)?)?;
+    let mut schedule = Schedule::new(ctx, [[&parked]; 12], 4 * 4 * LEN)?;
+    let resident: Vec<_> = (0..13).filter(|&index| schedule.is_resident(index)).collect();
+    assert_eq!(resident, [5, 11]);
+    assert_eq!(
+        [4, 5, 10, 12].map(|index| schedule.wanted(index)),
+        [[4, 6], [6, 7], [10, 0], [0, 1]]
+    );
+
+    let other = ctx.device().create_context()?;
+    for home in [ctx, &other] {
+        let mut target = DeviceBuffer::zeros(home, LEN);
+        schedule.restore(&parked, &mut target)?;
+        assert_same(&target.to_vec()?, &values, "device memory");
+    }
+    let mut target = PageLockedMemory::zeros(ctx, LEN);
+    schedule.restore(&parked, &mut target)?;
+    assert_same(&target, &values, "pinned memory");
+    let short = schedule.restore(&parked, &mut target.view_mut(1..));
+    assert_refused(short, ErrorKind::LengthMismatch, &[]);
     Ok(())
 }

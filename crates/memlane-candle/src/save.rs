@@ -37,9 +37,10 @@ pub fn save(tensors: &HashMap<String, Tensor>, path: impl AsRef<Path>) -> Result
     #[cfg(feature = "cuda")]
     {
         let path = path.as_ref();
-        // To memlane's writer these mean a model's folder and an index, and to candle they do not.
-        let is_special =
-            path.is_dir() || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+        // To memlane's writer these mean a model's folder, an index and another format, and to candle
+        // they do not.
+        let has = |ending| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(ending));
+        let is_special = path.is_dir() || has("json") || has("gguf");
         if !is_special && tensors.values().any(|tensor| tensor.device().is_cuda()) {
             return crate::cuda::save(tensors, path);
         }

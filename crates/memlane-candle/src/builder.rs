@@ -12,7 +12,7 @@ use candle_nn::{Init, VarBuilder};
 use crate::files::Files;
 use crate::host::Host;
 use crate::part::{Part, check_shape};
-use crate::transfers::make_ready;
+use crate::transfers::{make_ready, to_dtype};
 
 /// A safe `VarBuilder::from_mmaped_safetensors`.
 ///
@@ -106,12 +106,9 @@ impl Weights {
         shape.map_or(Ok(()), |shape| check_shape(&slice, &shape))?;
         #[cfg(feature = "cuda")]
         if let Some(loaded) = self.look_ahead.get(&self.files.tensors, position, part, device)? {
-            return match loaded.dtype() == part.dtype {
-                true => Ok(loaded),
-                false => make_ready(loaded.to_dtype(part.dtype)?),
-            };
+            return to_dtype(loaded, part.dtype);
         }
-        make_ready(self.host.load(&slice, device)?.to_dtype(part.dtype)?)
+        to_dtype(make_ready(self.host.load(&slice, device)?)?, part.dtype)
     }
 }
 

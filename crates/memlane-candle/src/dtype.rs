@@ -46,7 +46,6 @@ pub(crate) fn to_candle(dtype: Dtype) -> Option<DType> {
     PLAIN.iter().find(|pair| pair.0 == dtype).map(|pair| pair.1)
 }
 
-#[cfg(feature = "cuda")]
 pub(crate) fn from_candle(dtype: DType) -> Option<Dtype> {
     PLAIN.iter().find(|pair| pair.1 == dtype).map(|pair| pair.0)
 }

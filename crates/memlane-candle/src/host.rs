@@ -3,7 +3,9 @@
 //! Nothing is memory-mapped, which is why no call of this crate is unsafe: a file that changes
 //! gives an error.
 
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::slice;
 use std::sync::OnceLock;
 
 use bytemuck::Pod;
@@ -50,6 +52,42 @@ unsafe fn wrap_bytes<T>(bytes: Vec<u8>) -> Vec<T> {
     let mut bytes = ManuallyDrop::new(bytes);
     // SAFETY: the caller's promise, and `T` has a byte's size and so its alignment.
     unsafe { Vec::from_raw_parts(bytes.as_mut_ptr().cast(), bytes.len(), bytes.capacity()) }
+}
+
+/// Evaluates `$body` with the elements of either kind of host storage, and gives their type with it.
+macro_rules! with_elements {
+    ($kind:ident, $storage:expr, |$data:ident| $body:expr) => {
+        with_elements!($kind, $storage, $data, $body; U8 U32 I16 I32 I64 BF16 F16 F32 F64 F8E4M3 F6E2M3 F6E3M2 F4 F8E8M0)
+    };
+    ($kind:ident, $storage:expr, $data:ident, $body:expr; $($variant:ident)*) => {
+        match $storage {
+            $($kind::$variant($data) => (DType::$variant, $body),)*
+        }
+    };
+}
+
+/// # Safety
+/// `T` has no padding.
+unsafe fn as_bytes<T>(elements: &[T]) -> &[u8] {
+    // SAFETY: the caller's promise, and the bytes are borrowed as the elements are.
+    unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+pub(crate) fn bytes(storage: &CpuStorage) -> &[u8] {
+    // SAFETY: no element type has padding.
+    with_elements!(CpuStorage, storage, |data| unsafe { as_bytes(data) }).1
+}
+
+#[cfg(feature = "cuda")]
+pub(crate) fn typed_bytes(storage: candle_core::CpuStorageRef<'_>) -> (DType, &[u8]) {
+    use candle_core::CpuStorageRef;
+    // SAFETY: no element type has padding.
+    with_elements!(CpuStorageRef, storage, |data| unsafe { as_bytes(data) })
+}
+
+/// Where the elements are. Any bytes that are written there are values of their type.
+pub(crate) fn address(storage: &mut CpuStorage) -> *mut c_void {
+    with_elements!(CpuStorage, storage, |data| data.as_mut_ptr().cast()).1
 }
 
 /// `storage` holds exactly the elements of `shape`.

@@ -30,7 +30,6 @@ impl Part {
     }
 
     /// This part of `whole`, converted as it loads where memlane can do that. candle does the rest.
-    #[cfg(feature = "cuda")]
     pub(crate) fn cut_and_convert(self, whole: &TensorSlice) -> Result<TensorSlice> {
         let slice = self.cut(whole)?;
         let converted = crate::dtype::from_candle(self.dtype).map(|dtype| slice.convert(dtype));
@@ -40,9 +39,13 @@ impl Part {
 
 /// Fails as candle's builders do.
 pub(crate) fn check_shape(tensor: &TensorSlice, expected: &Shape) -> Result<()> {
-    if tensor.shape() == expected.dims() {
+    check_dims(tensor.info().name(), tensor.shape(), expected)
+}
+
+pub(crate) fn check_dims(name: &str, dims: &[usize], expected: &Shape) -> Result<()> {
+    if dims == expected.dims() {
         return Ok(());
     }
-    let msg = format!("shape mismatch for {}", tensor.info().name());
-    Err(Error::UnexpectedShape { msg, expected: expected.clone(), got: tensor.shape().into() }.bt())
+    let msg = format!("shape mismatch for {name}");
+    Err(Error::UnexpectedShape { msg, expected: expected.clone(), got: dims.into() }.bt())
 }

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use candle_core::shape::ShapeWithOneHole;
-use candle_core::{Device, Error, Result, Tensor, WithDType};
+use candle_core::{DType, Device, Error, Result, Tensor, WithDType};
 
 /// `Tensor::to_device`, with memlane's transfers between the host and a card.
 ///
@@ -75,6 +75,29 @@ pub fn to_vec<T: WithDType>(tensor: &Tensor) -> Result<Vec<T>> {
         return T::cpu_storage_data(crate::cuda::download_flat(tensor)?);
     }
     tensor.flatten_all()?.to_vec1()
+}
+
+/// `tensor` with no gaps, on its own device if candle can gather its type there, or else on the host.
+pub(crate) fn contiguous(tensor: &Tensor) -> Result<Tensor> {
+    let tensor = tensor.detach();
+    if tensor.elem_count() == 0 {
+        return Tensor::zeros(tensor.shape(), tensor.dtype(), &Device::Cpu);
+    }
+    tensor.contiguous().or_else(|_| to_device(&tensor, &Device::Cpu)?.contiguous())
+}
+
+/// Moves a tensor that is ready for any thread into one that is too, however small.
+pub(crate) fn deliver(tensor: Tensor, device: &Device) -> Result<Tensor> {
+    if tensor.device().same_device(device) {
+        Ok(tensor)
+    } else {
+        make_ready(to_device(&tensor, device)?)
+    }
+}
+
+/// Converts a tensor that is ready for any thread into one that is too.
+pub(crate) fn to_dtype(tensor: Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() == dtype { Ok(tensor) } else { make_ready(tensor.to_dtype(dtype)?) }
 }
 
 /// Waits until any thread can use a tensor that this thread has just made.

@@ -51,13 +51,11 @@ pub(super) unsafe fn load_and_wait(
     card: &CudaDevice,
     loads: Vec<(TensorSlice, u64)>,
 ) -> Result<()> {
-    let stream = card.cuda_stream();
-    let context = memlane_cudarc::context(stream.context()).map_err(from_card)?;
-    let ours = memlane_cudarc::borrow_stream(&context, &stream).map_err(from_card)?;
+    let ours = super::borrow_stream(card)?;
     // SAFETY: the caller's promise. This thread's work on the memory is on this stream. Another
     // thread's may not be, and can then read a mixture of values, as with candle's in-place calls.
     unsafe { load_at(&ours, loads) }.map_err(from_card)?;
-    stream.synchronize().w()
+    card.cuda_stream().synchronize().w()
 }
 
 /// Loads each slice at its device address, as one job on `stream`.

@@ -4,8 +4,7 @@
 //! [`Loader`]'s thread. A guess is dropped once the model has moved well past it, has paused, has
 //! turned to another card, or has dropped its builder.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use candle_core::backend::BackendDevice;
 use candle_core::{CudaDevice, Device, DeviceLocation, Result, Tensor};
@@ -15,24 +14,17 @@ use super::loader::{Job, Loader, Loading};
 use super::storage::adopt;
 use crate::dtype::to_candle;
 use crate::forecast::Forecast;
+use crate::guesses::{self, MAX_BYTES, lock};
 use crate::part::Part;
 
-/// The most that is loaded ahead. A larger tensor is loaded when it is asked for.
-const MAX_BYTES: u64 = 192 << 20;
 /// A job is started once it has this many bytes. Shorter ones spend too long filling and draining
 /// the staging memory, and longer ones hold up the first of their tensors.
 const JOB_BYTES: u64 = 80 << 20;
-/// A tensor counts as at least this large, which bounds their number too.
-const MIN_COST: u64 = 128 << 10;
-/// A guess is wrong if the model has asked for this many other bytes since.
-const MAX_AGE: u64 = 3 * MAX_BYTES;
+
+type Guesses = guesses::Guesses<Guess>;
 
 fn cost(slice: &TensorSlice) -> u64 {
-    slice.bytes().max(MIN_COST)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    guesses::cost(slice.bytes())
 }
 
 pub(crate) struct LookAhead(Mutex<State>);
@@ -41,8 +33,6 @@ struct State {
     forecast: Forecast<Part>,
     /// Whether the model has asked for a shard. Then only a role's own requests foretell its shard.
     is_sharded: bool,
-    /// The cost of all requests so far.
-    clock: u64,
     lane: Option<Lane>,
 }
 
@@ -54,37 +44,15 @@ struct Lane {
     loader: Loader,
 }
 
-#[derive(Default)]
-struct Guesses {
-    by_position: HashMap<usize, Guess>,
-    /// The clock at which each was made, the oldest first. Some have been taken since.
-    ages: VecDeque<(u64, usize)>,
-    cost: u64,
-}
-
 struct Guess {
     part: Part,
-    cost: u64,
     loading: Loading,
-}
-
-impl Guesses {
-    fn take(&mut self, position: usize) -> Option<Guess> {
-        self.by_position.remove(&position).inspect(|guess| self.cost -= guess.cost)
-    }
-
-    fn drop_older_than(&mut self, clock: u64) {
-        while let Some(&(_, position)) = self.ages.front().filter(|(made, _)| *made < clock) {
-            self.take(position);
-            self.ages.pop_front();
-        }
-    }
 }
 
 impl LookAhead {
     pub(crate) fn new(tensors: &[TensorSlice]) -> Self {
         let forecast = Forecast::new(tensors.iter().map(|tensor| tensor.info().name()));
-        Self(Mutex::new(State { forecast, is_sharded: false, clock: 0, lane: None }))
+        Self(Mutex::new(State { forecast, is_sharded: false, lane: None }))
     }
 
     /// The part of `tensors[position]`, in the type asked for if memlane can convert to it. `None`
@@ -129,12 +97,7 @@ impl State {
     fn note_request(&mut self, position: usize, part: Part, cost: u64) -> Option<Guess> {
         self.forecast.note_request(position, part);
         self.is_sharded |= part.shard.is_some();
-        // One huge tensor, such as an embedding, does not show that the guesses are wrong.
-        self.clock += cost.min(MAX_BYTES);
-        let mut guesses = lock(&self.lane.as_ref()?.guesses);
-        let guess = guesses.take(position);
-        guesses.drop_older_than(self.clock.saturating_sub(MAX_AGE));
-        guess
+        lock(&self.lane.as_ref()?.guesses).note_request(position, cost)
     }
 
     fn lane(&mut self, card: &CudaDevice) -> Result<&Lane> {
@@ -147,8 +110,8 @@ impl State {
         let Some(lane) = &self.lane else { return };
         // Held throughout, so that the loader cannot go idle between a job and its guesses.
         let mut guesses = lock(&lane.guesses);
-        while guesses.cost + JOB_BYTES <= MAX_BYTES {
-            let (mut job, mut added, start) = (Job::default(), Vec::new(), guesses.cost);
+        while guesses.cost() + JOB_BYTES <= MAX_BYTES {
+            let (mut job, mut added, start) = (Job::default(), Vec::new(), guesses.cost());
             for (position, part) in self.forecast.upcoming() {
                 let Some(part) = part.or((!self.is_sharded).then_some(latest)) else { continue };
                 let Ok(slice) = part.cut_and_convert(&tensors[position]) else { continue };
@@ -156,13 +119,11 @@ impl State {
                 if cost > MAX_BYTES || to_candle(slice.dtype()).is_none() {
                     continue;
                 }
-                if guesses.cost + cost > MAX_BYTES || guesses.cost - start >= JOB_BYTES {
+                if guesses.cost() + cost > MAX_BYTES || guesses.cost() - start >= JOB_BYTES {
                     break;
                 }
                 let Ok(loading) = lane.loader.add(&mut job, slice) else { break };
-                guesses.by_position.insert(position, Guess { part, cost, loading });
-                guesses.ages.push_back((self.clock, position));
-                guesses.cost += cost;
+                guesses.insert(position, cost, Guess { part, loading });
                 added.push(position);
             }
             if added.is_empty() {
@@ -187,7 +148,7 @@ impl Lane {
         let loading = self.loader.add(&mut job, slice.clone()).or_else(|_| {
             // A guess never costs the model a tensor that would have fitted.
             let guesses = std::mem::take(&mut *lock(&self.guesses));
-            guesses.by_position.into_values().for_each(|guess| _ = guess.loading.finish());
+            guesses.into_values().for_each(|guess| _ = guess.loading.finish());
             self.loader.settle();
             self.loader.add(&mut job, slice.clone())
         })?;

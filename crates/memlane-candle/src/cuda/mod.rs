@@ -8,6 +8,7 @@
 mod load;
 mod loader;
 mod look_ahead;
+mod offload;
 mod reload;
 mod save;
 mod storage;
@@ -15,6 +16,9 @@ mod transfers;
 
 pub(crate) use load::{load, load_quantized};
 pub(crate) use look_ahead::LookAhead;
+pub(crate) use offload::{
+    allocate_with_address, borrow_stream, check_not_captured, park, park_bytes, prepare_to_free,
+};
 pub(crate) use reload::reload;
 pub(crate) use save::save;
 pub(crate) use transfers::{download_flat, make_ready, to_device, upload};

@@ -12,10 +12,10 @@ use memlane::{DeviceBuffer, Stream, View};
 use safetensors::SafeTensorError;
 
 use super::storage::bytes;
-use super::transfers::contiguous;
 use crate::dtype::from_candle;
 use crate::error::{from_card, from_memlane};
 use crate::host::Host;
+use crate::transfers::contiguous;
 
 type Named<'a> = (&'a str, &'a Tensor);
 /// The tensors of one device, and their bytes.

@@ -1,7 +1,6 @@
 //! Moving tensors between the host and a card, through the cudarc adapter.
 
 use std::ops::Range;
-use std::slice;
 
 use bytemuck::Pod;
 use candle_core::backend::BackendStorage;
@@ -15,6 +14,7 @@ use super::storage::{allocate, bytes, bytes_mut};
 use crate::dtype::has_elements;
 use crate::error::from_card;
 use crate::host::{self, Words};
+use crate::transfers::contiguous;
 use crate::window::Window;
 
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
@@ -29,21 +29,6 @@ pub(crate) fn make_ready(card: &CudaDevice) -> Result<()> {
     if stream.cu_stream().addr() == PER_THREAD { stream.synchronize().w() } else { Ok(()) }
 }
 
-/// The type and the bytes of either kind of host storage.
-macro_rules! host_bytes {
-    ($kind:ident, $storage:expr) => {
-        host_bytes!($kind, $storage; U8 U32 I16 I32 I64 BF16 F16 F32 F64 F8E4M3 F6E2M3 F6E3M2 F4 F8E8M0)
-    };
-    ($kind:ident, $storage:expr; $($variant:ident)*) => {
-        match $storage {
-            $($kind::$variant(data) => {
-                // SAFETY: no element type has padding, and the bytes are borrowed as the elements are.
-                (DType::$variant, unsafe { slice::from_raw_parts(data.as_ptr().cast::<u8>(), size_of_val(&data[..])) })
-            })*
-        }
-    };
-}
-
 /// `None` where the move is left to candle.
 pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tensor>> {
     // Only candle can record the move for the backward pass.
@@ -55,7 +40,7 @@ pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tenso
     let (storage, layout) = tensor.storage_and_layout();
     let (window, base) = match (&*storage, device) {
         (Storage::Cpu(storage), Device::Cuda(card)) => {
-            let (_, data) = host_bytes!(CpuStorage, storage);
+            let data = host::bytes(storage);
             let Some(window) = Window::of(layout, data.len() / size) else { return Ok(None) };
             let base = Storage::Cuda(upload_bytes(dtype, &data[in_bytes(&window)], card)?);
             (window, base)
@@ -73,7 +58,7 @@ pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tenso
 
 /// `data` has the elements of `shape`.
 pub(crate) fn upload(data: CpuStorageRef<'_>, shape: Shape, card: &CudaDevice) -> Result<Tensor> {
-    let (dtype, data) = host_bytes!(CpuStorageRef, data);
+    let (dtype, data) = host::typed_bytes(data);
     Ok(host::tensor(Storage::Cuda(upload_bytes(dtype, data, card)?), shape))
 }
 
@@ -83,15 +68,6 @@ fn upload_bytes(dtype: DType, data: &[u8], card: &CudaDevice) -> Result<CudaStor
     memlane_cudarc::upload(&card.cuda_stream(), data, &mut bytes_mut(&mut storage))
         .map_err(from_card)?;
     make_ready(card).map(|()| storage)
-}
-
-/// `tensor` with no gaps, on its own device if candle can gather its type there, or else on the host.
-pub(super) fn contiguous(tensor: &Tensor) -> Result<Tensor> {
-    let tensor = tensor.detach();
-    if tensor.elem_count() == 0 {
-        return Tensor::zeros(tensor.shape(), tensor.dtype(), &Device::Cpu);
-    }
-    tensor.contiguous().or_else(|_| crate::to_device(&tensor, &Device::Cpu)?.contiguous())
 }
 
 /// The elements of a tensor on a card, in row-major order.

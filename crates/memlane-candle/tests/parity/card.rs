@@ -1,19 +1,25 @@
 //! What only a card can get wrong.
 
 use std::collections::HashMap;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Result, bail};
+use candle_core::cuda::cudarc::driver::{LaunchConfig, PushKernelArg, sys};
+use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::{DType, Device, IndexOp, Tensor};
-use memlane_candle::{load, reload, to_device, var_builder};
+use memlane_candle::{ParkedWeights, load, reload, to_device, var_builder};
 
 use crate::fixture::*;
+use crate::offload::{check_values, model, prefixes};
 use crate::{Tests, tests};
 
 pub(crate) const TESTS: Tests = tests![
     what_is_never_asked_for_is_bounded_and_leaves_the_card,
     a_tensor_is_ready_for_another_thread_when_a_call_returns,
+    the_next_layer_arrives_while_the_present_one_computes,
+    a_full_card_is_an_error_after_which_a_restore_works,
+    a_restore_is_refused_during_a_capture_and_leaves_it_whole,
 ];
 
 const MIB: usize = 1 << 20;
@@ -53,12 +59,17 @@ fn what_is_never_asked_for_is_bounded_and_leaves_the_card(device: &Device) -> Re
 fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> Result<()> {
     let (folder, stream) = (Folder::new()?, device.as_cuda_device()?.cuda_stream());
     let path = folder.path("model.safetensors");
-    let mut ballast = stream.alloc_zeros::<u8>(512 * MIB)?;
+    // The stand-in holds all work back until something waits for it, so any length will do there.
+    let mut ballast = stream.alloc_zeros::<u8>(if crate::is_stand_in() { 1 } else { 512 * MIB })?;
     for (seed, len) in [1, 100_000, 2 * MIB].into_iter().enumerate() {
         let source = random(DType::U32, &[len], seed)?;
         source.save_safetensors("data", &path)?;
         let live = HashMap::from([("data".to_owned(), Tensor::zeros(len, DType::U32, device)?)]);
-        let calls: [(&str, &dyn Fn() -> candle_core::Result<Tensor>); 4] = [
+        let parked = ParkedWeights::load(&[&path], None, device)?;
+        let layers = || parked.layers([""; 2], 4 * len + 255, DType::U32, device);
+        let calls: [(&str, &dyn Fn() -> candle_core::Result<Tensor>); 6] = [
+            ("parked", &|| parked.var_builder(DType::U32, device).get(len, "data")),
+            ("layer", &|| layers()?.get(1)?.get(len, "data")),
             ("to_device", &|| to_device(&source, device)),
             ("load", &|| Ok(load(&path, device)?["data"].clone())),
             ("get", &|| var_builder(&[&path], DType::U32, device)?.get(len, "data")),
@@ -74,4 +85,80 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
         }
     }
     Ok(())
+}
+
+fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Result<()> {
+    const KERNELS: &str = "/../memlane/tests/conformance/harness/kernels/suite.ptx";
+    const BYTES: usize = 2 * MIB;
+    let (tensors, stream) = (model(18, BYTES)?, device.as_cuda_device()?.cuda_stream());
+    let ptx = fs::read_to_string([env!("CARGO_MANIFEST_DIR"), KERNELS].concat())?;
+    let gate = stream.context().load_module(Ptx::from_src(ptx))?.load_function("gate")?;
+    // SAFETY: it is written before it is read.
+    let mut latch = unsafe { stream.context().alloc_pinned::<u32>(1) }?;
+    let latch = latch.as_mut_ptr()?;
+    let parked = ParkedWeights::new(&tensors, device)?;
+    // The larger budget has room for a buffer to unpack from.
+    for budget in [2 * BYTES, 8 * BYTES] {
+        let mut layers = parked.layers(prefixes(18), budget, DType::BF16, device)?;
+        let index = (1..17).find(|&it| !layers.is_resident(it) && !layers.is_resident(it + 1));
+        let index = index.expect("no two neighbours stream");
+        (0..=index).try_for_each(|index| layers.get(index).map(drop))?;
+
+        let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+        // SAFETY: the kernel reads the word until it is not zero, or for so many microseconds.
+        unsafe {
+            latch.write_volatile(0);
+            stream.launch_builder(&gate).arg(&(latch as u64)).arg(&10_000_000_u32).launch(one)
+        }?;
+        let next = layers.get(index + 1).and_then(|builder| builder.get_unchecked("weight"));
+        // SAFETY: the stream and the word are alive.
+        let status = unsafe {
+            let status = sys::cuStreamQuery(stream.cu_stream());
+            latch.write_volatile(1);
+            status
+        };
+        stream.synchronize()?;
+        assert_eq!(status, sys::CUresult::CUDA_ERROR_NOT_READY, "it waited for the present layer");
+        check_values(&next?, &tensors[&format!("layers.{}.weight", index + 1)], "the next layer")?;
+    }
+    Ok(())
+}
+
+fn a_full_card_is_an_error_after_which_a_restore_works(device: &Device) -> Result<()> {
+    const BYTES: usize = 2 * MIB;
+    let (tensors, stream) = (model(4, BYTES)?, device.as_cuda_device()?.cuda_stream());
+    let parked = ParkedWeights::new(&tensors, device)?;
+    let mut layers = parked.layers(prefixes(4), BYTES, DType::BF16, device)?;
+    let builder = parked.var_builder(DType::BF16, device);
+    let _kept = layers.get(0)?.get_unchecked("weight")?;
+    let mut ballast = Vec::new();
+    for bytes in [1024 * MIB, 32 * MIB, BYTES] {
+        // SAFETY: it is never read.
+        ballast.extend(std::iter::from_fn(|| unsafe { stream.alloc::<u8>(bytes) }.ok()));
+    }
+    assert_refused(layers.get(1), "OUT_OF_MEMORY");
+    assert_refused(builder.get_unchecked("layers.2.weight"), "OUT_OF_MEMORY");
+    drop(ballast);
+    device.synchronize()?;
+    check_values(&layers.get(1)?.get_unchecked("weight")?, &tensors["layers.1.weight"], "layer")?;
+    check_values(&builder.get_unchecked("layers.2.weight")?, &tensors["layers.2.weight"], "whole")
+}
+
+fn a_restore_is_refused_during_a_capture_and_leaves_it_whole(device: &Device) -> Result<()> {
+    let (tensors, stream) = (model(4, 1024)?, device.as_cuda_device()?.cuda_stream());
+    let parked = ParkedWeights::new(&tensors, device)?;
+    let mut layers = parked.layers(prefixes(4), 2048, DType::BF16, device)?;
+    let builder = parked.var_builder(DType::BF16, device);
+    builder.get_unchecked("layers.0.weight")?;
+
+    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    let outcomes = [layers.get(2).map(drop), builder.get_unchecked("layers.1.weight").map(drop)];
+    let mut graph = std::ptr::null_mut();
+    // SAFETY: the stream is alive, and the graph is ours.
+    unsafe {
+        sys::cuStreamEndCapture(stream.cu_stream(), &raw mut graph).result()?;
+        sys::cuGraphDestroy(graph).result()?;
+    }
+    outcomes.into_iter().for_each(|outcome| assert_refused(outcome, "captured"));
+    check_values(&layers.get(2)?.get_unchecked("weight")?, &tensors["layers.2.weight"], "layer")
 }

@@ -4,7 +4,7 @@ use std::mem::{Discriminant, discriminant};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use candle_core::{CpuStorage, DType, Device, Error, Storage, Tensor};
+use candle_core::{CpuStorage, DType, Device, Error, IndexOp, Storage, Tensor};
 use candle_nn::VarBuilder;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -44,6 +44,29 @@ pub(crate) fn noise(len: usize, seed: usize) -> Vec<u8> {
 pub(crate) fn random(dtype: DType, shape: &[usize], seed: usize) -> Result<Tensor> {
     let bytes = noise(shape.iter().product::<usize>() * dtype.size_in_bytes(), seed);
     Ok(Tensor::from_raw_buffer(&bytes, dtype, shape, &Device::Cpu)?)
+}
+
+/// Random values of either sign, from 1/128 to 1/32, which pack as real weights do.
+pub(crate) fn weights(len: usize, seed: usize) -> Result<Tensor> {
+    let mut bytes = noise(2 * len, seed);
+    bytes.iter_mut().skip(1).step_by(2).for_each(|high| *high = *high & 0x80 | 0x3c);
+    Ok(Tensor::from_raw_buffer(&bytes, DType::BF16, &[len], &Device::Cpu)?)
+}
+
+/// Views of a tensor of 6 by 8 by 10 or more.
+pub(crate) fn views(whole: &Tensor) -> Result<Vec<Tensor>> {
+    let flat = whole.flatten_all()?;
+    Ok(vec![
+        whole.clone(),
+        whole.i(2..5)?,
+        whole.i((1, 2, 3))?,
+        whole.narrow(1, 4, 0)?,
+        whole.i((.., 1..7, 3..))?.permute((2, 0, 1))?,
+        whole.i((.., .., 4))?,
+        whole.i((3, .., 2..3))?.broadcast_as((3, whole.dim(1)?, 5))?,
+        flat.narrow(0, 3, 20)?.reshape((4, 5))?.t()?,
+        flat.narrow(0, 1, 40)?.unfold(0, 4, 2)?,
+    ])
 }
 
 /// Every type that candle loads, and shapes from no bytes to several MiB.

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use candle_core::Device;
 use candle_core::quantized::gguf_file::{self, Content, Value};
-use candle_core::quantized::{GgmlDType, QStorage, QTensor};
+use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor};
+use candle_core::{DType, Device, Module};
 use memlane_candle::load_gguf;
 
 use crate::fixture::*;
@@ -14,6 +14,7 @@ use crate::{Tests, tests};
 
 pub(crate) const TESTS: Tests = tests![
     every_type_and_the_metadata_equal_candles,
+    matmul_on_loaded_tensors_equals_candles,
     a_type_that_candle_lacks_and_a_damaged_file_are_refused,
 ];
 
@@ -71,6 +72,34 @@ fn every_type_and_the_metadata_equal_candles(device: &Device) -> Result<()> {
         assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()));
         assert!(found.device().same_device(device) && found.data()? == expected.data()?, "{name}");
         assert_refused(ours.take(name), name);
+    }
+    Ok(())
+}
+
+/// On a card the kernels also read the padding behind the blocks, which the bytes alone do not show.
+fn matmul_on_loaded_tensors_equals_candles(device: &Device) -> Result<()> {
+    use GgmlDType::*;
+    let values = |rows: usize, seed| {
+        anyhow::Ok(weights(rows * 768, seed)?.to_dtype(DType::F32)?.reshape((rows, 768))?)
+    };
+    let dtypes = [F32, F16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K];
+    let named = |dtype| Ok((format!("{dtype:?}"), QTensor::quantize(&values(8, 1)?, dtype)?));
+    let tensors = dtypes.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+    let folder = Folder::new()?;
+    let path = write(&folder, &[], &tensors)?;
+
+    let (mut loaded, mut file) = (load_gguf(&path, device)?, File::open(&path)?);
+    let content = Content::read(&mut file)?;
+    for (name, _) in &tensors {
+        let ours = QMatMul::from_qtensor(loaded.take(name)?)?;
+        let theirs = QMatMul::from_qtensor(content.tensor(&mut file, name, device)?)?;
+        // A vector and a matrix take different kernels.
+        for rows in [1, 20] {
+            let input = values(rows, 2)?.to_device(device)?;
+            let expected = theirs.forward(&input)?;
+            assert!(expected.flatten_all()?.to_vec1::<f32>()?.iter().any(|it| it.is_normal()));
+            check_equal(&ours.forward(&input)?, &expected, &format!("{name} by {rows} rows"))?;
+        }
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Each call beside the candle call that it replaces, on every device. The tests of a card need the
 //! `cuda` feature, and are ignored without a card unless `MEMLANE_TEST_REQUIRE` names `cuda`.
+//! `.ci/without-toolkit` runs those that launch none of candle's kernels on the stand-in driver.
 
 mod builders;
 #[cfg(feature = "cuda")]
@@ -7,7 +8,9 @@ mod card;
 mod files;
 mod fixture;
 mod gguf;
+mod offload;
 mod transfers;
+mod usage;
 
 use std::env;
 use std::process::ExitCode;
@@ -22,6 +25,21 @@ macro_rules! tests {
     ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test)),*] };
 }
 use tests;
+
+/// The tests that launch candle's kernels.
+const NEED_KERNELS: [&str; 7] = [
+    "every_conversion_equals_candles",
+    "reload_converts_and_takes_tied_weights",
+    "a_gradient_passes_through_a_move",
+    "matmul_on_loaded_tensors_equals_candles",
+    "a_builder_converts_to_its_type",
+    "a_parked_llama_gives_the_logits_of_a_resident_one",
+    "any_budget_gives_the_output_of_the_resident_model",
+];
+
+fn is_stand_in() -> bool {
+    env::var_os("MEMLANE_TEST_NO_KERNELS").is_some()
+}
 
 fn main() -> ExitCode {
     let is_required =
@@ -39,6 +57,7 @@ fn main() -> ExitCode {
             ("builders", builders::TESTS),
             ("files", files::TESTS),
             ("gguf", gguf::TESTS),
+            ("offload", offload::TESTS),
             ("transfers", transfers::TESTS),
             #[cfg(feature = "cuda")]
             ("card", if device_name == "cpu" { &[] } else { card::TESTS }),
@@ -50,7 +69,9 @@ fn main() -> ExitCode {
         };
         for (topic, tests) in topics {
             for &(name, test) in tests {
-                add(format!("{device_name}::{topic}::{name}"), test, is_absent);
+                let lacks_kernels =
+                    device_name != "cpu" && is_stand_in() && NEED_KERNELS.contains(&name);
+                add(format!("{device_name}::{topic}::{name}"), test, is_absent || lacks_kernels);
             }
         }
         let name = format!("{device_name}::builders::published_models_equal_candles");

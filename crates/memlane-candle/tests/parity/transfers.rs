@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
-use candle_core::{DType, Device, IndexOp, Tensor, Var, WithDType};
+use candle_core::{DType, Device, Tensor, Var, WithDType};
 use memlane_candle::{from_slice, to_device, to_vec};
 
 use crate::fixture::*;
@@ -16,22 +16,6 @@ pub(crate) const TESTS: Tests = tests![
     a_wrong_shape_or_type_is_refused,
     a_gradient_passes_through_a_move,
 ];
-
-/// Views of a tensor of 6 by 8 by 10 or more.
-fn views(whole: &Tensor) -> Result<Vec<Tensor>> {
-    let flat = whole.flatten_all()?;
-    Ok(vec![
-        whole.clone(),
-        whole.i(2..5)?,
-        whole.i((1, 2, 3))?,
-        whole.narrow(1, 4, 0)?,
-        whole.i((.., 1..7, 3..))?.permute((2, 0, 1))?,
-        whole.i((.., .., 4))?,
-        whole.i((3, .., 2..3))?.broadcast_as((3, whole.dim(1)?, 5))?,
-        flat.narrow(0, 3, 20)?.reshape((4, 5))?.t()?,
-        flat.narrow(0, 1, 40)?.unfold(0, 4, 2)?,
-    ])
-}
 
 fn every_type_and_layout_moves_both_ways_as_with_candle(device: &Device) -> Result<()> {
     // Long enough for memlane to download, and the last for it to upload.

@@ -1,5 +1,6 @@
 //! Device memory from the pool.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -112,7 +113,7 @@ fn shared_allocation(home: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
         return Allocation::for_buffer(home, bytes).map(Arc::new);
     };
     pending.prune();
-    let shared = Arc::new_uninit();
+    let shared = Arc::new(MaybeUninit::uninit());
     // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
     unsafe {
         let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();

@@ -51,12 +51,16 @@ impl Tracker {
     #[inline]
     pub(crate) fn inherit(&mut self, pending: &mut Pending, bytes: usize) {
         if !pending.is_empty() {
-            let uses = self.uses.get_mut();
-            while let Some(stamp) = pending.pop() {
-                uses.push(Use { stamp, range: 0..bytes, write: true, inherited: true });
-            }
-            *self.summary.get_mut() = summarize(uses);
+            self.inherit_stamps(pending, bytes);
         }
+    }
+
+    fn inherit_stamps(&mut self, pending: &mut Pending, bytes: usize) {
+        let uses = self.uses.get_mut();
+        while let Some(stamp) = pending.pop() {
+            uses.push(Use { stamp, range: 0..bytes, write: true, inherited: true });
+        }
+        *self.summary.get_mut() = summarize(uses);
     }
 
     /// Hands over the unfinished work, when the allocation ends.

@@ -161,7 +161,7 @@ impl Sizing {
     /// little memory.
     #[inline]
     fn usual_slab(&self, reserved: usize) -> usize {
-        (reserved / 16).clamp(self.min_large_slab, self.max_usual_slab)
+        (reserved / 16).min(self.max_usual_slab).max(self.min_large_slab)
     }
 
     /// The slab to ask for when no free block holds `size`. With `growing`, requests seem to be

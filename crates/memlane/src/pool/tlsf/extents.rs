@@ -125,16 +125,16 @@ impl Tlsf {
     pub(in crate::pool) fn cached(&self, index: usize) -> Cached<'_> {
         #[cfg(feature = "unstable-testing")]
         crate::testing::count_pool_step();
-        let id = self.cached[index];
+        let (id, _) = self.cached[index];
         let node = &self.nodes[id as usize];
-        let (range, is_slab) = (self.cached_range(node), node.slab != NONE);
+        let (range, is_slab) = (node.cached_range(&self.pages), node.slab != NONE);
         Cached { tlsf: self, node: NodeId(id), range, is_slab, pending: &node.pending }
     }
 
     /// Takes the cached memory out of a free block: its slab, or its first pages, as few as hold
     /// `bytes`.
     pub(in crate::pool) fn remove(&mut self, NodeId(id): NodeId, bytes: usize) -> Extent {
-        let range = self.cached_range(&self.nodes[id as usize]);
+        let range = self.nodes[id as usize].cached_range(&self.pages);
         let slab = self.node(id).slab;
         if slab == NONE {
             let end = self.pages.round_up(range.start + bytes.min(range.len()));

@@ -7,7 +7,7 @@ use crate::backend::ALIGNMENT;
 
 /// Each doubling of size is cut into this many classes.
 const STEPS: usize = 32;
-const LEVELS: usize = 56;
+const LEVELS: usize = 64;
 /// The end of a list.
 pub(super) const NONE: u32 = u32::MAX;
 
@@ -17,6 +17,12 @@ pub(super) fn class_of(size: usize) -> usize {
     let units = size / ALIGNMENT;
     let shift = (units | STEPS).ilog2() - STEPS.ilog2();
     shift as usize * STEPS + (units >> shift)
+}
+
+/// A class's level, and its bit among that level's steps. The remainder only spares a bounds check.
+#[inline]
+fn bit_of(class: usize) -> (usize, u32) {
+    (class / STEPS % LEVELS, 1 << (class % STEPS))
 }
 
 /// The first free block of each class.
@@ -40,28 +46,40 @@ impl FreeLists {
         self.heads.get(class).copied().unwrap_or(NONE)
     }
 
+    /// Makes `node` the first of its class, and returns the one that was.
     #[inline]
-    pub(super) fn set_head(&mut self, class: usize, node: u32) {
-        if class >= self.heads.len() {
-            self.heads.resize(class + 1, NONE);
+    pub(super) fn push(&mut self, class: usize, node: u32) -> u32 {
+        let (level, bit) = bit_of(class);
+        self.steps[level] |= bit;
+        self.levels |= 1 << level;
+        match self.heads.get_mut(class) {
+            Some(head) => std::mem::replace(head, node),
+            None => self.add_class(class, node),
         }
-        self.heads[class] = node;
-        let (level, bit) = (class / STEPS, 1 << (class % STEPS));
-        if node != NONE {
-            self.steps[level] |= bit;
-            self.levels |= 1 << level;
-        } else {
-            self.steps[level] &= !bit;
-            if self.steps[level] == 0 {
-                self.levels &= !(1 << level);
-            }
+    }
+
+    #[cold]
+    fn add_class(&mut self, class: usize, node: u32) -> u32 {
+        self.heads.resize(class, NONE);
+        self.heads.push(node);
+        NONE
+    }
+
+    /// Drops the first block of a class, which `next` followed.
+    #[inline]
+    pub(super) fn pop(&mut self, class: usize, next: u32) {
+        self.heads[class] = next;
+        if next == NONE {
+            let (level, bit) = bit_of(class);
+            self.steps[level] ^= bit;
+            self.levels ^= u64::from(self.steps[level] == 0) << level;
         }
     }
 
     /// The first block of the smallest class above `class` that has one.
     #[inline]
     pub(super) fn head_above(&self, class: usize) -> u32 {
-        let mut level = class / STEPS;
+        let (mut level, _) = bit_of(class);
         let mut steps = self.steps[level] & (!1 << (class % STEPS));
         if steps == 0 {
             let levels = self.levels & (!1 << level);

@@ -52,8 +52,8 @@ pub(super) struct Tlsf {
     /// The markers at the ends of each run of pages, by address.
     run_starts: BTreeMap<usize, u32>,
     run_ends: BTreeMap<usize, u32>,
-    /// The free nodes that hold a whole page or slab.
-    cached: Vec<u32>,
+    /// The free nodes that hold a whole page or slab, each with the bytes of those.
+    cached: Vec<(u32, usize)>,
     cached_bytes: usize,
 }
 

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use super::Tlsf;
 use super::free_lists::{NONE, class_of};
+use super::pages::PageTable;
 use crate::order::Pending;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Node {
     /// In its slab. In a run of pages, this is the address.
     pub(super) offset: usize,
@@ -23,6 +24,8 @@ pub(super) struct Node {
     pub(super) later: u32,
     /// Its index in [`Tlsf::cached`], if it is there.
     pub(super) cached: u32,
+    /// Its size class, while it is free.
+    class: u16,
     pub(super) free: bool,
     /// The work that earlier owners left. Its next owner takes it with [`Tlsf::pending`].
     pub(super) pending: Pending,
@@ -32,6 +35,16 @@ impl Node {
     #[inline]
     pub(super) fn is_whole_slab(&self) -> bool {
         self.below == NONE && self.above == NONE
+    }
+
+    /// The part of a free node that could go back to the driver.
+    #[inline(always)]
+    pub(super) fn cached_range(&self, pages: &PageTable) -> Range<usize> {
+        match self.slab {
+            NONE => pages.inside(self.offset..self.offset + self.size),
+            _ if self.is_whole_slab() => 0..self.size,
+            _ => 0..0,
+        }
     }
 }
 
@@ -51,78 +64,52 @@ impl Tlsf {
         above: u32,
     ) -> u32 {
         // A spare node is unlisted, and has no pending work.
-        if let Some(id) = self.spare_nodes.pop() {
-            let node = self.node(id);
-            (node.slab, node.offset, node.size, node.below, node.above) =
-                (slab, offset, size, below, above);
-            return id;
-        }
-        let (earlier, later, cached, pending) = (NONE, NONE, NONE, Pending::default());
-        let free = false;
-        self.nodes.push(Node {
-            offset,
-            size,
-            slab,
-            below,
-            above,
-            earlier,
-            later,
-            cached,
-            free,
-            pending,
-        });
-        (self.nodes.len() - 1) as u32
+        let id = self.spare_nodes.pop().unwrap_or_else(|| self.add_node());
+        let node = self.node(id);
+        (node.slab, node.offset, node.size, node.below, node.above) =
+            (slab, offset, size, below, above);
+        id
     }
 
-    /// The part of a free node that could go back to the driver.
-    #[inline(always)]
-    pub(super) fn cached_range(&self, node: &Node) -> Range<usize> {
-        match node.slab {
-            NONE => self.pages.inside(node.offset..node.offset + node.size),
-            _ if node.is_whole_slab() => 0..node.size,
-            _ => 0..0,
-        }
+    #[cold]
+    fn add_node(&mut self) -> u32 {
+        self.nodes.push(Node { cached: NONE, ..Node::default() });
+        (self.nodes.len() - 1) as u32
     }
 
     #[inline(always)]
     pub(super) fn list(&mut self, id: u32) {
-        let class = class_of(self.node(id).size);
-        let head = self.free_lists.head(class);
-        let node = self.node(id);
-        (node.free, node.earlier, node.later) = (true, NONE, head);
-        if head != NONE {
-            self.node(head).earlier = id;
-        }
-        self.free_lists.set_head(class, id);
-
-        let cached = self.cached_range(&self.nodes[id as usize]).len();
+        let node = &mut self.nodes[id as usize];
+        let (class, cached) = (class_of(node.size), node.cached_range(&self.pages).len());
+        let later = self.free_lists.push(class, id);
+        (node.free, node.class, node.earlier, node.later) = (true, class as u16, NONE, later);
         if cached > 0 {
+            node.cached = self.cached.len() as u32;
+            self.cached.push((id, cached));
             self.cached_bytes += cached;
-            self.node(id).cached = self.cached.len() as u32;
-            self.cached.push(id);
+        }
+        if later != NONE {
+            self.node(later).earlier = id;
         }
     }
 
     #[inline(always)]
     pub(super) fn unlist(&mut self, id: u32) {
         let node = self.node(id);
-        node.free = false;
-        let &mut Node { size, earlier, later, cached, .. } = node;
+        let &mut Node { class, earlier, later, cached, .. } = node;
+        (node.free, node.cached) = (false, NONE);
         if later != NONE {
             self.node(later).earlier = earlier;
         }
         match earlier {
-            NONE => self.free_lists.set_head(class_of(size), later),
+            NONE => self.free_lists.pop(class.into(), later),
             _ => self.node(earlier).later = later,
         }
-
         if cached != NONE {
-            self.cached_bytes -= self.cached_range(&self.nodes[id as usize]).len();
-            self.cached.swap_remove(cached as usize);
-            if let Some(&moved) = self.cached.get(cached as usize) {
+            self.cached_bytes -= self.cached.swap_remove(cached as usize).1;
+            if let Some(&(moved, _)) = self.cached.get(cached as usize) {
                 self.node(moved).cached = cached;
             }
-            self.node(id).cached = NONE;
         }
     }
 }

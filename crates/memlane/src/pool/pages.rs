@@ -118,6 +118,12 @@ pub(super) enum Growth {
     NoPages,
 }
 
+impl Growth {
+    pub(super) fn block(self) -> Option<Block> {
+        if let Self::Done(block) = self { Some(block) } else { None }
+    }
+}
+
 /// Gives back at least this many cached bytes, none of them in the range, if it can.
 pub(super) type Evict<'a> = &'a dyn Fn(usize, &Range<usize>) -> Result<bool>;
 

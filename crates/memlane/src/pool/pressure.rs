@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,7 @@ impl Pool {
                 return Ok(Some(block));
             }
         }
-        Ok(self.borrow(request))
+        self.borrow(request)
     }
 
     /// Serves a request from the cache of all arenas. That takes no driver call if enough cached pages
@@ -73,10 +74,7 @@ impl Pool {
         }
         let wait = idle_except.is_none() && threads::may_wait();
         let evict = |bytes, kept: &Range<usize>| self.evict(bytes, kept, wait);
-        Ok(match self.grow_by_pages(arena, request, &evict)? {
-            Growth::Done(block) => Some(block),
-            Growth::NoRoom | Growth::NoPages => None,
-        })
+        Ok(self.grow_by_pages(arena, request, &evict)?.block())
     }
 
     /// Moves the cached memory that suits a request into its arena, where neighbouring pages join.
@@ -120,15 +118,40 @@ impl Pool {
         self.free_all(extents).map(|()| transit.moved)
     }
 
-    /// Cuts a block from any free space at all.
-    fn borrow(&self, request: Request) -> Option<Block> {
-        self.arenas().into_iter().filter(|it| !it.exclusive).find_map(|lender| {
-            let mut classes = Class::ALL.into_iter();
-            let mut block =
-                classes.find_map(|class| lender.lock().take_any(Request { class, ..request }))?;
-            block.lease.lender = Some(lender);
-            Some(block)
-        })
+    /// Cuts a block from the free space of any stream and class, that of the oldest stream first.
+    fn borrow(&self, request: Request) -> Result<Option<Block>> {
+        let mut lenders = Vec::<(u64, Arc<Arena>)>::new();
+        for arena in self.arenas().into_iter().filter(|it| !it.exclusive) {
+            let home = arena.lock().home;
+            lenders.insert(lenders.partition_point(|it| it.0 <= home), (home, arena));
+        }
+        for grows in [false, true] {
+            for (lender, class) in
+                lenders.iter().flat_map(|it| Class::ALL.map(|class| (&it.1, class)))
+            {
+                let page = request.page.min(class.largest_page());
+                let request = Request { class, page, ..request };
+                let found = match grows {
+                    false => lender.lock().take_any(request),
+                    true => self.extend_edge(lender, request)?,
+                };
+                if let Some(mut block) = found {
+                    block.lease.lender = Some(Arc::clone(lender));
+                    return Ok(Some(block));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Begins a block in the free end of a partly used page, so that it needs fewer new ones.
+    fn extend_edge(&self, lender: &Arena, request: Request) -> Result<Option<Block>> {
+        let spare: usize = lender.lock().edges(request).iter().map(Range::len).sum();
+        // To map pages until the driver refuses one, and then unmap them, is slow.
+        if spare == 0 || request.size.saturating_sub(spare) > self.free_memory()? {
+            return Ok(None);
+        }
+        Ok(self.grow_by_pages(lender, request, &|_, _| Ok(false))?.block())
     }
 
     /// Repeats an `attempt` to get `bytes` that may have failed only because memory was in transit, or

@@ -6,6 +6,7 @@ tests![
     a_limit_can_be_filled_to_the_last_block,
     under_a_small_limit_a_dropped_block_makes_room_for_a_larger,
     many_streams_share_a_limit_that_has_no_page_for_each,
+    a_request_that_lacks_room_borrows_what_others_leave_free.on(&[Cpu, Cuda]),
     a_new_slab_stays_in_proportion_to_the_pool,
     the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
@@ -51,6 +52,34 @@ fn many_streams_share_a_limit_that_has_no_page_for_each(ctx: &Context) -> Outcom
         let made = streams.iter().map(|stream| DeviceBuffer::<u8>::try_zeros(stream, limit / 16));
         drop(made.collect::<Result<Vec<_>, _>>()?);
         ctx.trim()?;
+    }
+    Ok(())
+}
+
+/// Each case is a limit, and the stream and the size of each block. The last block of the first fits
+/// only if the one before it was cut from the oldest stream's slab. Those of the others must begin in
+/// a page of another stream or class.
+fn a_request_that_lacks_room_borrows_what_others_leave_free(ctx: &Context) -> Outcome {
+    let cases: [(usize, &[(usize, usize)]); 3] = [
+        (3 * MIB, &[(2, 504_576), (0, 1536), (0, 788_480), (2, 1_454_080)]),
+        (8 * MIB, &[(0, 256), (0, 7 * MIB)]),
+        (64 * MIB, &[(0, MIB), (1, 256), (2, 61 * MIB)]),
+    ];
+    for (limit, blocks) in cases {
+        let ctx = ctx.device().create_context()?;
+        ctx.set_memory_limit(limit);
+        let streams = [ctx.create_stream()?, ctx.create_stream()?, ctx.create_stream()?];
+        let mut held = Vec::new();
+        for (mark, &(stream, bytes)) in (1_u8..).zip(blocks) {
+            let mut buffer = DeviceBuffer::try_zeros(&streams[stream], bytes)?;
+            streams[stream].fill(&mut buffer, mark)?;
+            held.push((buffer, mark));
+        }
+        for (buffer, mark) in held {
+            assert!(buffer.to_vec()? == vec![mark; buffer.len()], "block {mark} under {limit}");
+        }
+        ctx.trim()?;
+        assert_eq!(ctx.stats().reserved_bytes, 0);
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! This crate beside candle on a card, with each target in brackets. It fails if one is missed.
 //!
 //! ```sh
-//! cargo bench -p memlane-candle --features cuda -- [llama] [gguf] [transfers] [logits]
+//! cargo bench -p memlane-candle --features cuda -- [llama] [gguf] [transfers] [logits] [offload]
 //! ```
 //!
 //! Its files are generated in the temporary folder, and take 4.4 GB. It is apart from
@@ -9,13 +9,14 @@
 
 mod loads;
 mod models;
+mod offload;
 mod transfers;
 
 use std::env;
 
 use anyhow::{Result, bail, ensure};
 
-const GROUPS: [&str; 4] = ["llama", "gguf", "transfers", "logits"];
+const GROUPS: [&str; 5] = ["llama", "gguf", "transfers", "logits", "offload"];
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
@@ -44,6 +45,7 @@ fn main() -> Result<()> {
             "gguf" => loads::gguf(&models::gguf_file(folder.path())?)?,
             "transfers" => transfers::run()?,
             "logits" => loads::logits(&models::llama_file(folder.path())?)?,
+            "offload" => offload::run(&models::llama_file(folder.path())?).map(|()| true)?,
             _ => bail!("there is no group {group:?}; the groups are {}", GROUPS.join(", ")),
         };
     }

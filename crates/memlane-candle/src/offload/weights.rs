@@ -122,6 +122,7 @@ impl ParkedWeights {
     /// A builder that restores each tensor that it is asked for, and [those that it expects
     /// next](crate#loading-ahead). It gives what `VarBuilder::from_tensors` would have given, made
     /// contiguous, and its calls fail as that one's do.
+    #[must_use]
     pub fn var_builder(&self, dtype: DType, device: &Device) -> VarBuilder<'static> {
         let backend = Box::new(Restoring::new(Arc::clone(&self.0)));
         VarBuilder::from_backend(backend, dtype, device.clone())

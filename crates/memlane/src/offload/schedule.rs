@@ -107,7 +107,8 @@ impl Schedule {
     }
 
     /// The layers to hold beside the resident ones while layer `index` computes, the soonest first.
-    /// They begin with that layer unless it is resident, and go on from the last to the first.
+    /// They begin with that layer unless it is resident, and go on from the last to the first. An
+    /// index past the last layer is the end of a pass, and gives what 0 does.
     pub fn wanted(&self, index: usize) -> Vec<usize> {
         let (earlier, later) =
             self.streamed.split_at(self.streamed.partition_point(|&it| it < index));
@@ -118,7 +119,7 @@ impl Schedule {
     /// that unpacking takes is part of the budget.
     ///
     /// # Errors
-    /// As for that.
+    /// As for [`Parked::restore`].
     #[track_caller]
     pub fn restore<T: Pod>(
         &mut self,

@@ -24,6 +24,8 @@ impl FileLoader<'_> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
+    /// It needs this crate's feature `safetensors` or `gguf`.
+    ///
     /// # Errors
     /// `InvalidArgument` if a slice is not a whole number of `T`; `OutOfMemory`; or as for
     /// [`Self::load_slices_into`].
@@ -63,6 +65,8 @@ impl FileLoader<'_> {
     /// memlane_cudarc::FileLoader::new(&stream).load_slices_into([(gate, first), (up, second)])?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// It needs this crate's feature `safetensors` or `gguf`.
     ///
     /// # Errors
     /// As for [`memlane::FileLoader::load_slices_into`] and [`upload`](crate::upload).

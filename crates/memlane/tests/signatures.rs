@@ -206,3 +206,6 @@ mod beside_other_globs {
         assert_eq!(outcome.map_err(|_| ErrorKind::Io), Err(memlane::ErrorKind::Io));
     }
 }
+
+/// It is hidden, so the API lists leave it out, but a published `memlane-cudarc` calls it.
+const _: fn(&memlane::Context, bool, usize) = memlane::interop::count_transfer;

@@ -10,9 +10,6 @@ use candle_core::{DType, Device, Error, Result, Tensor, WithDType};
 /// The result has the same shape and type, and a view stays a view. Other pairs of devices, and
 /// tensors that track gradients, go through candle's own call.
 ///
-/// So does an upload of up to 896 KiB, which like candle's does not wait for the stream. On the
-/// per-thread stream of `Device::new_cuda`, synchronize before another thread uses its result.
-///
 /// ```
 /// use candle_core::{Device, Tensor};
 ///
@@ -23,8 +20,7 @@ use candle_core::{DType, Device, Error, Result, Tensor, WithDType};
 /// ```
 ///
 /// # Errors
-/// `Cuda` if the card has no room or fails. `Msg` for one of memlane's transfers while its stream is
-/// being captured.
+/// `Cuda` if the card has no room or fails. `Msg` if its stream is being captured.
 pub fn to_device(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().same_device(device) {
         return Ok(tensor.clone());
@@ -36,7 +32,7 @@ pub fn to_device(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     make_ready(tensor.to_device(device)?)
 }
 
-/// `Tensor::from_slice`, with memlane's upload to a card. A short one is candle's, as in [`to_device`].
+/// `Tensor::from_slice`, with memlane's upload to a card.
 ///
 /// ```
 /// let device = candle_core::Device::cuda_if_available(0)?;
@@ -57,9 +53,7 @@ pub fn from_slice<T: WithDType>(
         return Err(Error::ShapeMismatch { buffer_size: data.len(), shape }.bt());
     }
     #[cfg(feature = "cuda")]
-    if let Device::Cuda(card) = device
-        && !crate::cuda::is_short_upload(size_of_val(data))
-    {
+    if let Device::Cuda(card) = device {
         return crate::cuda::upload(T::cpu_storage_ref(data), shape, card);
     }
     Tensor::from_slice(data, shape, device)

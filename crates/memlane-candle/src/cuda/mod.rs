@@ -21,4 +21,4 @@ pub(crate) use offload::{
 };
 pub(crate) use reload::reload;
 pub(crate) use save::save;
-pub(crate) use transfers::{download_flat, is_short_upload, make_ready, to_device, upload};
+pub(crate) use transfers::{download_flat, make_ready, to_device, upload};

@@ -21,13 +21,6 @@ use crate::window::Window;
 const PER_THREAD: usize = 2;
 /// A storage of up to this many bytes is candle's to download, since memlane would add nothing.
 const MAX_SHORT_DOWNLOAD: usize = 256 << 10;
-/// Up to this many bytes, the adapter would make candle's one call to the driver anyway.
-const MAX_SHORT_UPLOAD: usize = 896 << 10;
-
-/// Whether candle's own call is to upload these bytes, with no wait after it.
-pub(crate) fn is_short_upload(bytes: usize) -> bool {
-    bytes <= MAX_SHORT_UPLOAD
-}
 
 /// Waits until every thread sees what this one has started on `card`. If they all share its stream,
 /// they already do.
@@ -36,14 +29,8 @@ pub(crate) fn make_ready(card: &CudaDevice) -> Result<()> {
     if stream.cu_stream().addr() == PER_THREAD { stream.synchronize().w() } else { Ok(()) }
 }
 
-/// `None` where the move is left to candle, and must then be waited for.
+/// `None` where the move is left to candle.
 pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tensor>> {
-    // candle sends a view's whole storage.
-    let is_short = device.is_cuda()
-        && matches!(&*tensor.storage_and_layout().0, Storage::Cpu(it) if is_short_upload(host::bytes(it).len()));
-    if is_short {
-        return tensor.to_device(device).map(Some);
-    }
     // Only candle can record the move for the backward pass.
     if tensor.track_op() || !has_elements(tensor.dtype()) {
         return Ok(None);

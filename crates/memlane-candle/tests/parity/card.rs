@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use candle_core::cuda::cudarc::driver::{LaunchConfig, PushKernelArg, sys};
 use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::{DType, Device, IndexOp, Tensor};
-use memlane_candle::{ParkedWeights, from_slice, load, reload, to_device, var_builder};
+use memlane_candle::{ParkedWeights, load, reload, to_device, var_builder};
 
 use crate::fixture::*;
 use crate::offload::{check_values, model, prefixes};
@@ -17,7 +17,6 @@ use crate::{Tests, tests};
 pub(crate) const TESTS: Tests = tests![
     what_is_never_asked_for_is_bounded_and_leaves_the_card,
     a_tensor_is_ready_for_another_thread_when_a_call_returns,
-    a_short_upload_does_not_wait_for_a_busy_stream,
     the_next_layer_arrives_while_the_present_one_computes,
     a_full_card_is_an_error_after_which_a_restore_works,
     a_restore_is_refused_during_a_capture_and_leaves_it_whole,
@@ -62,7 +61,7 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
     let path = folder.path("model.safetensors");
     // The stand-in holds all work back until something waits for it, so any length will do there.
     let mut ballast = stream.alloc_zeros::<u8>(if crate::is_stand_in() { 1 } else { 512 * MIB })?;
-    for (seed, len) in [1, 100_000, 230_000, 2 * MIB].into_iter().enumerate() {
+    for (seed, len) in [1, 100_000, 2 * MIB].into_iter().enumerate() {
         let source = random(DType::U32, &[len], seed)?;
         source.save_safetensors("data", &path)?;
         let live = HashMap::from([("data".to_owned(), Tensor::zeros(len, DType::U32, device)?)]);
@@ -77,10 +76,6 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
             ("reload", &|| reload(&[&path], &live).map(|()| live["data"].clone())),
         ];
         for (name, call) in calls {
-            // A short upload is candle's own.
-            if name == "to_device" && 4 * len <= 896 << 10 {
-                continue;
-            }
             // Some milliseconds of work, for the call's copy to queue behind.
             (0..20).try_for_each(|_| stream.memset_zeros(&mut ballast))?;
             let last = call()?.i(len - 1)?;
@@ -92,47 +87,15 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
     Ok(())
 }
 
-/// Makes `call` while a kernel holds up candle's stream, and fails if it waited for that.
-fn beside_a_kernel<T>(device: &Device, call: impl FnOnce() -> candle_core::Result<T>) -> Result<T> {
+fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Result<()> {
     const KERNELS: &str = "/../memlane/tests/conformance/harness/kernels/suite.ptx";
-    let stream = device.as_cuda_device()?.cuda_stream();
+    const BYTES: usize = 2 * MIB;
+    let (tensors, stream) = (model(18, BYTES)?, device.as_cuda_device()?.cuda_stream());
     let ptx = fs::read_to_string([env!("CARGO_MANIFEST_DIR"), KERNELS].concat())?;
     let gate = stream.context().load_module(Ptx::from_src(ptx))?.load_function("gate")?;
     // SAFETY: it is written before it is read.
     let mut latch = unsafe { stream.context().alloc_pinned::<u32>(1) }?;
     let latch = latch.as_mut_ptr()?;
-    let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
-    // SAFETY: the kernel reads the word until it is not zero, or for so many microseconds.
-    unsafe {
-        latch.write_volatile(0);
-        stream.launch_builder(&gate).arg(&(latch as u64)).arg(&3_000_000_u32).launch(one)
-    }?;
-    let outcome = call();
-    // SAFETY: the stream and the word are alive.
-    let status = unsafe {
-        let status = sys::cuStreamQuery(stream.cu_stream());
-        latch.write_volatile(1);
-        status
-    };
-    stream.synchronize()?;
-    assert_eq!(status, sys::CUresult::CUDA_ERROR_NOT_READY, "the call waited for the kernel");
-    Ok(outcome?)
-}
-
-fn a_short_upload_does_not_wait_for_a_busy_stream(device: &Device) -> Result<()> {
-    for len in [1, 16 << 10, 224 << 10] {
-        let source = random(DType::U32, &[len], len)?;
-        let values = source.to_vec1::<u32>()?;
-        check_values(&beside_a_kernel(device, || to_device(&source, device))?, &source, "a move")?;
-        let sliced = beside_a_kernel(device, || from_slice(&values, len, device))?;
-        check_values(&sliced, &source, "a slice")?;
-    }
-    Ok(())
-}
-
-fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Result<()> {
-    const BYTES: usize = 2 * MIB;
-    let tensors = model(18, BYTES)?;
     let parked = ParkedWeights::new(&tensors, device)?;
     // The larger budget has room for a buffer to unpack from.
     for budget in [2 * BYTES, 8 * BYTES] {
@@ -140,8 +103,23 @@ fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Res
         let index = (1..17).find(|&it| !layers.is_resident(it) && !layers.is_resident(it + 1));
         let index = index.expect("no two neighbours stream");
         (0..=index).try_for_each(|index| layers.get(index).map(drop))?;
-        let next = beside_a_kernel(device, || layers.get(index + 1)?.get_unchecked("weight"))?;
-        check_values(&next, &tensors[&format!("layers.{}.weight", index + 1)], "the next layer")?;
+
+        let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+        // SAFETY: the kernel reads the word until it is not zero, or for so many microseconds.
+        unsafe {
+            latch.write_volatile(0);
+            stream.launch_builder(&gate).arg(&(latch as u64)).arg(&10_000_000_u32).launch(one)
+        }?;
+        let next = layers.get(index + 1).and_then(|builder| builder.get_unchecked("weight"));
+        // SAFETY: the stream and the word are alive.
+        let status = unsafe {
+            let status = sys::cuStreamQuery(stream.cu_stream());
+            latch.write_volatile(1);
+            status
+        };
+        stream.synchronize()?;
+        assert_eq!(status, sys::CUresult::CUDA_ERROR_NOT_READY, "it waited for the present layer");
+        check_values(&next?, &tensors[&format!("layers.{}.weight", index + 1)], "the next layer")?;
     }
     Ok(())
 }

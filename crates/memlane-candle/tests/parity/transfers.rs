@@ -18,9 +18,9 @@ pub(crate) const TESTS: Tests = tests![
 ];
 
 fn every_type_and_layout_moves_both_ways_as_with_candle(device: &Device) -> Result<()> {
-    // Long enough for memlane to move both ways, and the last is short enough for candle to.
-    let each = DTYPES.map(|dtype| (dtype, [6, 8, 19_200 / dtype.size_in_bytes()]));
-    for (dtype, shape) in each.into_iter().chain([(DType::F64, [6, 8, 10])]) {
+    // Long enough for memlane to download, and the last for it to upload.
+    let each = DTYPES.map(|dtype| (dtype, [6, 8, 5500 / dtype.size_in_bytes()]));
+    for (dtype, shape) in each.into_iter().chain([(DType::F64, [6, 80, 301])]) {
         let on_host = random(dtype, &shape, 1)?;
         for (from, to) in [(on_host.to_device(device)?, &Device::Cpu), (on_host, device)] {
             for view in views(&from)? {
@@ -39,7 +39,7 @@ fn every_type_and_layout_moves_both_ways_as_with_candle(device: &Device) -> Resu
 
 fn slices_and_vecs_of_any_size_equal_candles(device: &Device) -> Result<()> {
     fn check<T: WithDType + Debug>(device: &Device) -> Result<()> {
-        for len in [0, 6, 920_000] {
+        for len in [0, 6, 300_000] {
             let data = match len {
                 0 => Vec::new(),
                 _ => random(T::DTYPE, &[len], len)?.to_vec1::<T>()?,

@@ -15,9 +15,9 @@ const MIN_SHARED: usize = 512 << 10;
 const MAX_RUN_GAP: Duration = Duration::from_micros(100);
 /// A transfer comes alone if none has started for this long.
 const MIN_LONE_GAP: Duration = Duration::from_millis(1);
-/// After such a pause, cores are slow to wake as well. One thread is then faster below these sizes.
-const MIN_SHARED_LONE: usize = 1 << 20;
-const MIN_SHARED_LONE_DOWNLOAD: usize = 2 << 20;
+/// After such a pause, cores are slow to wake as well. Below this size helpers then save little, and on
+/// a busy host a delay too short to count as a stall makes the transfer several times as long.
+const MIN_SHARED_LONE: usize = 2 << 20;
 /// On a busy host, the last helper is a time slice late. One thread copies this much in about that time.
 const MIN_SHARED_WHEN_BUSY: usize = 24 << 20;
 /// The same for work that costs more for each byte than a copy.
@@ -38,10 +38,6 @@ impl Threads {
 
     pub(crate) fn for_copy(stream: &Stream, bytes: usize) -> Self {
         Self::new(stream, bytes, MIN_SHARED_LONE, MIN_SHARED_WHEN_BUSY)
-    }
-
-    pub(crate) fn for_download(stream: &Stream, bytes: usize) -> Self {
-        Self::new(stream, bytes, MIN_SHARED_LONE_DOWNLOAD, MIN_SHARED_WHEN_BUSY)
     }
 
     pub(super) fn for_coarse_work(stream: &Stream, bytes: usize) -> Self {
@@ -75,5 +71,18 @@ impl Threads {
             return alone;
         }
         Self { count: pool.max_threads(), expect_stalls, ..alone }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Device;
+
+    #[test]
+    fn a_lone_copy_of_one_mebibyte_asks_for_no_helper() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        std::thread::sleep(2 * MIN_LONE_GAP);
+        assert_eq!(Threads::for_copy(ctx.stream(), 1 << 20).count, 1);
     }
 }

@@ -78,7 +78,7 @@ impl Stream {
         if direct.if_pinned()? {
             return Ok(());
         }
-        let threads = Threads::for_download(self, source.bytes);
+        let threads = Threads::for_copy(self, source.bytes);
         if direct.if_driver_is_faster(threads)? {
             return Ok(());
         }

@@ -54,33 +54,44 @@ fn attributes(file: &File) -> io::Result<std::collections::BTreeMap<std::ffi::CS
     /// These vouch for the old contents, so a write removes or renews them.
     const OF_CONTENTS: [&CStr; 3] = [c"security.capability", c"security.evm", c"security.ima"];
 
-    /// Makes a call that fills a buffer, and that tells the length when given an empty one.
-    fn read(call: impl Fn(&mut [u8]) -> isize) -> io::Result<Vec<u8>> {
-        let mut buffer = vec![0; check(call(&mut []))?];
-        if !buffer.is_empty() {
-            let len = check(call(&mut buffer))?;
-            buffer.truncate(len);
-        }
-        Ok(buffer)
-    }
-
     let descriptor = file.as_raw_fd();
     // SAFETY: the buffer has that length.
-    let listed =
-        read(|to| unsafe { system::flistxattr(descriptor, to.as_mut_ptr().cast(), to.len()) });
-    let names = match listed {
+    let list =
+        |to: &mut [u8]| unsafe { system::flistxattr(descriptor, to.as_mut_ptr().cast(), to.len()) };
+    let names = match read_whole(|to| check(list(to))) {
         Err(cause) if super::is_unsupported(&cause) => Vec::new(),
         names => names?,
     };
     let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
-    let with_value = |name: &CStr| {
+    let mut all = std::collections::BTreeMap::new();
+    for name in names.filter(|name| !OF_CONTENTS.contains(name)) {
         // SAFETY: the name is a C string, and the buffer has that length.
-        let value = read(|to| unsafe {
+        let get = |to: &mut [u8]| unsafe {
             system::fgetxattr(descriptor, name.as_ptr(), to.as_mut_ptr().cast(), to.len())
-        });
-        Ok((name.to_owned(), value?))
-    };
-    names.filter(|name| !OF_CONTENTS.contains(name)).map(with_value).collect()
+        };
+        match read_whole(|to| check(get(to))) {
+            // Another program has removed it since it was listed.
+            Err(cause) if cause.raw_os_error() == Some(system::NO_SUCH_ATTRIBUTE) => {}
+            value => _ = all.insert(name.to_owned(), value?),
+        }
+    }
+    Ok(all)
+}
+
+/// Makes a call that fills a buffer, and that tells the length when given an empty one.
+#[cfg(any(target_os = "linux", all(target_os = "macos", feature = "safetensors")))]
+fn read_whole(mut call: impl FnMut(&mut [u8]) -> io::Result<usize>) -> io::Result<Vec<u8>> {
+    loop {
+        let mut buffer = vec![0; call(&mut [])?];
+        if !buffer.is_empty() {
+            match call(&mut buffer) {
+                // Another program has made it longer meanwhile.
+                Err(cause) if cause.raw_os_error() == Some(libc::ERANGE) => continue,
+                len => buffer.truncate(len?),
+            }
+        }
+        return Ok(buffer);
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -90,7 +101,7 @@ mod system {
     use std::io;
     use std::os::fd::AsRawFd;
 
-    pub(super) use libc::{fgetxattr, flistxattr};
+    pub(super) use libc::{ENODATA as NO_SUCH_ATTRIBUTE, fgetxattr, flistxattr};
 
     use super::{attributes, check};
 
@@ -137,6 +148,9 @@ mod system {
     use std::os::fd::AsRawFd;
     use std::{io, ptr};
 
+    #[cfg(feature = "safetensors")]
+    pub(super) use libc::ENOATTR as NO_SUCH_ATTRIBUTE;
+
     /// # Safety
     /// As for Linux's call, which lacks the options.
     #[cfg(feature = "safetensors")]
@@ -167,5 +181,21 @@ mod system {
         // SAFETY: both descriptors are open, and the state may be null.
         let status = unsafe { libc::fcopyfile(from, to, ptr::null_mut(), parts) };
         super::check(status as isize).map(drop)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_grows_between_the_two_calls_is_read_whole() {
+        let mut values = [&b"one"[..], b"three"].into_iter();
+        let found = read_whole(|to| match values.next().unwrap_or(b"three") {
+            value if to.is_empty() => Ok(value.len()),
+            value if to.len() < value.len() => Err(io::Error::from_raw_os_error(libc::ERANGE)),
+            value => io::Read::read(&mut &*value, to),
+        });
+        assert_eq!(found.unwrap(), b"three");
     }
 }

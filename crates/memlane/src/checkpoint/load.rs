@@ -102,8 +102,8 @@ impl FileLoader<'_> {
     /// has gone or changed since it was opened.
     ///
     /// A file that fails, or is written to, while the job runs gives one of the last two as well, and
-    /// the targets may then be part written. `Ok` always means that they hold the version that was
-    /// opened.
+    /// the targets may then be part written. `Ok` means that the files still look as they did when they
+    /// were opened: the manual's page on checkpoints says what is compared.
     pub fn load_slices_into<'a>(
         &mut self,
         pairs: impl IntoIterator<Item = (TensorSlice, ViewMut<'a, u8>)>,

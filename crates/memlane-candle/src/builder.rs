@@ -9,6 +9,7 @@ use candle_core::{DType, Device, Result, Shape, Tensor};
 use candle_nn::var_builder::{Backend, Shard, SimpleBackend, VarBuilderArgs};
 use candle_nn::{Init, VarBuilder};
 
+use crate::capture::Relaxed;
 use crate::files::Files;
 use crate::host::Host;
 use crate::part::{Part, check_shape};
@@ -101,12 +102,16 @@ impl Weights {
         part: Part,
         device: &Device,
     ) -> Result<Tensor> {
+        let _relaxed = Relaxed::for_any([device]);
         let position = self.files.position(name)?;
         let slice = part.cut(&self.files.tensors[position])?;
         shape.map_or(Ok(()), |shape| check_shape(&slice, &shape))?;
         #[cfg(feature = "cuda")]
         if let Some(loaded) = self.look_ahead.get(&self.files.tensors, position, part, device)? {
-            return to_dtype(loaded, part.dtype);
+            return to_dtype(loaded.clone(), part.dtype).or_else(|_| {
+                self.look_ahead.drop_guesses();
+                to_dtype(loaded, part.dtype)
+            });
         }
         to_dtype(make_ready(self.host.load(&slice, device)?)?, part.dtype)
     }

@@ -11,6 +11,7 @@ use candle_core::quantized::{QStorage, QTensor};
 use candle_core::{Device, Error, Result, bail};
 use memlane::checkpoint::{Checkpoint, MetadataArray, MetadataValue, TensorSlice};
 
+use crate::capture::Relaxed;
 use crate::dtype::to_ggml;
 use crate::error::from_memlane;
 use crate::files::slices;
@@ -67,6 +68,7 @@ pub fn load_gguf(path: impl AsRef<Path>, device: &Device) -> Result<Gguf> {
 }
 
 fn load_all(path: &Path, device: &Device) -> Result<Gguf> {
+    let _relaxed = Relaxed::for_any([device]);
     let checkpoint = Checkpoint::open(path).map_err(from_memlane)?;
     let slices = slices(&checkpoint)?;
     slices.iter().try_for_each(|slice| to_ggml(slice.info()).map(drop))?;

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod builder;
+mod capture;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod dtype;

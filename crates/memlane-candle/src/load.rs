@@ -8,6 +8,7 @@ use std::path::Path;
 use candle_core::{Device, Result, Tensor};
 use memlane::checkpoint::{Checkpoint, TensorSlice};
 
+use crate::capture::Relaxed;
 use crate::dtype::check_loadable;
 use crate::error::from_memlane;
 use crate::files::slices;
@@ -25,6 +26,7 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<HashMap<String, T
 }
 
 fn load_all(path: &Path, device: &Device) -> Result<HashMap<String, Tensor>> {
+    let _relaxed = Relaxed::for_any([device]);
     let slices = slices(&Checkpoint::open(path).map_err(from_memlane)?)?;
     slices.iter().try_for_each(|slice| check_loadable(slice.info()))?;
     let name = |slice: &TensorSlice| slice.info().name().to_owned();

@@ -8,6 +8,7 @@ use std::path::Path;
 use candle_core::{Error, Result, Tensor};
 use memlane::checkpoint::TensorSlice;
 
+use crate::capture::Relaxed;
 use crate::dtype::has_elements;
 use crate::files::Files;
 use crate::host::Host;
@@ -46,6 +47,7 @@ pub fn reload(paths: &[impl AsRef<Path>], tensors: &HashMap<String, Tensor>) -> 
 }
 
 fn reload_from(files: &Files, tensors: &HashMap<String, Tensor>) -> Result<()> {
+    let _relaxed = Relaxed::for_any(tensors.values().map(Tensor::device));
     let mut pairs = Vec::with_capacity(tensors.len());
     for (name, tensor) in tensors {
         let whole = &files.tensors[files.position(name)?];

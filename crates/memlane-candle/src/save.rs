@@ -7,6 +7,7 @@ use std::path::Path;
 
 use candle_core::{Error, Result, Tensor};
 
+use crate::capture::Relaxed;
 use crate::dtype::has_elements;
 
 /// `candle_core::safetensors::save`. Tensors on a card go to the file through a bounded amount of
@@ -34,6 +35,7 @@ pub fn save(tensors: &HashMap<String, Tensor>, path: impl AsRef<Path>) -> Result
     if let Some(tensor) = tensors.values().find(|tensor| !has_elements(tensor.dtype())) {
         return Err(Error::UnsupportedDTypeForOp(tensor.dtype(), "save").bt());
     }
+    let _relaxed = Relaxed::for_any(tensors.values().map(Tensor::device));
     #[cfg(feature = "cuda")]
     {
         let path = path.as_ref();

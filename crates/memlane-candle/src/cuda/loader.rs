@@ -11,12 +11,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use candle_core::cuda::WrapErr;
-use candle_core::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, sys};
+use candle_core::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use candle_core::{CudaDevice, Result};
 use memlane::checkpoint::TensorSlice;
 use memlane::{Error, ErrorKind, Event, Stream};
 
 use super::load::load_at;
+use crate::capture::Relaxed;
 use crate::error::from_card;
 
 /// With no job for this long, the thread is idle.
@@ -67,7 +68,7 @@ impl Loader {
         let (jobs, queue) = mpsc::channel();
         let own = Arc::clone(&stream);
         let work = move || {
-            relax_capture_mode(&own);
+            let _relaxed = Relaxed::in_context(own.context());
             let ours = memlane_cudarc::context(&theirs)
                 .and_then(|context| memlane_cudarc::borrow_stream(&context, &own));
             serve(&queue, &own, &ours, &on_idle);
@@ -91,6 +92,11 @@ impl Loader {
         }
     }
 
+    /// For a thread that is about to free what this has allocated.
+    pub(super) fn relax(&self) -> Relaxed {
+        Relaxed::in_context(self.stream.context())
+    }
+
     /// Waits for the frees so far.
     pub(super) fn settle(&self) {
         settle(&self.stream);
@@ -109,15 +115,6 @@ impl Drop for Loader {
 
 fn has_panicked() -> Error {
     Error::new(ErrorKind::Driver, "the loading thread panicked")
-}
-
-/// Else this thread's waits and frees would break a capture in global mode on any other.
-fn relax_capture_mode(stream: &CudaStream) {
-    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // A card that fails here fails the first job too.
-    let _ = stream.context().bind_to_thread();
-    // SAFETY: the pointer is to a local.
-    let _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
 }
 
 /// The driver's pool gives freed memory back to the card at a wait.

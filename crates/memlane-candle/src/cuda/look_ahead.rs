@@ -66,6 +66,8 @@ impl LookAhead {
     ) -> Result<Option<Tensor>> {
         let slice = part.cut_and_convert(&tensors[position])?;
         let mut state = lock(&self.0);
+        // A request for any device can free guesses.
+        let _relaxed = state.lane.as_ref().map(|lane| lane.loader.relax());
         let guess = state.note_request(position, part, cost(&slice));
         let (Device::Cuda(card), Some(_)) = (device, to_candle(slice.dtype())) else {
             return Ok(None);
@@ -89,6 +91,11 @@ impl LookAhead {
             outcome => outcome,
         };
         adopt(memory?, &slice, card).map(Some)
+    }
+
+    /// Frees all that was loaded ahead, for a caller that may have lacked that memory.
+    pub(crate) fn drop_guesses(&self) {
+        lock(&self.0).lane.iter().for_each(Lane::drop_guesses);
     }
 }
 
@@ -143,13 +150,17 @@ impl Lane {
         Ok(Self { location: card.location(), guesses, loader })
     }
 
+    /// For after a failure: a guess never costs the model a tensor that would have fitted.
+    fn drop_guesses(&self) {
+        let guesses = std::mem::take(&mut *lock(&self.guesses));
+        guesses.into_values().for_each(|guess| _ = guess.loading.finish());
+        self.loader.settle();
+    }
+
     fn load_now(&self, slice: &TensorSlice) -> Result<Loading> {
         let mut job = Job::default();
         let loading = self.loader.add(&mut job, slice.clone()).or_else(|_| {
-            // A guess never costs the model a tensor that would have fitted.
-            let guesses = std::mem::take(&mut *lock(&self.guesses));
-            guesses.into_values().for_each(|guess| _ = guess.loading.finish());
-            self.loader.settle();
+            self.drop_guesses();
             self.loader.add(&mut job, slice.clone())
         })?;
         self.loader.submit(job);
@@ -159,6 +170,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
+        let _relaxed = self.loader.relax();
         // Before the loader's last wait, at which the driver gives their memory back.
         *lock(&self.guesses) = Guesses::default();
     }

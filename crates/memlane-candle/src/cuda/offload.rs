@@ -31,12 +31,6 @@ pub(crate) fn check_not_captured(card: &CudaDevice) -> Result<()> {
     Ok(())
 }
 
-/// cudarc frees in the thread's current context, and the per-thread stream is another in each.
-pub(crate) fn prepare_to_free(card: &CudaDevice) {
-    let stream = card.cuda_stream();
-    stream.context().record_err(stream.context().bind_to_thread());
-}
-
 /// Parks a range of a storage's bytes, or all of them.
 pub(crate) fn park(storage: &CudaStorage, range: Option<Range<usize>>) -> Result<Parked<u8>> {
     let whole = bytes(storage);

@@ -15,6 +15,7 @@ use memlane::offload::Parked;
 use memlane::{Event, Stream, ViewMut, interop};
 
 use super::entry::Entry;
+use crate::capture::Relaxed;
 use crate::dtype::has_elements;
 use crate::error::from_memlane;
 use crate::host::{self, Host, Words};
@@ -39,10 +40,12 @@ pub(super) struct Arrival {
 }
 
 impl Receiver {
+    /// Fails as [`Self::check_not_captured`] does.
     pub(super) fn new(device: &Device) -> Result<Self> {
         let (context, candles, convert): (_, _, fn(_) -> _) = match device {
             #[cfg(feature = "cuda")]
             Device::Cuda(card) => {
+                crate::cuda::check_not_captured(card)?;
                 let candles = crate::cuda::borrow_stream(card)?;
                 (candles.context(), Some(candles), crate::error::from_card)
             }
@@ -152,13 +155,11 @@ impl Drop for Arrival {
         if self.tensors.is_empty() {
             return;
         }
-        #[cfg(feature = "cuda")]
-        if let Device::Cuda(card) = &self.device {
-            crate::cuda::prepare_to_free(card);
-        }
+        let _relaxed = Relaxed::for_any([&self.device]);
+        let tensors = mem::take(&mut self.tensors);
         if self.end.as_ref().is_none_or(|end| end.synchronize().is_err()) {
             // A copy may still write there.
-            mem::forget(mem::take(&mut self.tensors));
+            mem::forget(tensors);
         }
     }
 }

@@ -5,8 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::slice;
 use std::sync::{Arc, Mutex};
-use std::{mem, slice};
 
 use candle_core::{DType, Device, Result, Shape, Tensor};
 use candle_nn::Init;
@@ -15,6 +15,7 @@ use candle_nn::var_builder::SimpleBackend;
 use super::arrival::{Arrival, Receiver};
 use super::contents::Contents;
 use super::entry::Entry;
+use crate::capture::Relaxed;
 use crate::forecast::Forecast;
 use crate::guesses::{self, Guesses, MAX_BYTES, lock};
 use crate::part::check_dims;
@@ -47,25 +48,30 @@ impl Restoring {
     }
 
     fn restore(&self, position: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+        let _relaxed = Relaxed::for_any([device]);
         let arrival = lock(&self.state).request(&self.contents.entries, position, device)?;
-        to_dtype(arrival.finish()?.remove(0), dtype)
+        let tensor = arrival.finish()?.remove(0);
+        to_dtype(tensor.clone(), dtype).or_else(|_| {
+            lock(&self.state).lane.iter_mut().for_each(Lane::drop_guesses);
+            to_dtype(tensor, dtype)
+        })
     }
 }
 
 impl State {
     fn request(&mut self, entries: &[Arc<Entry>], position: usize, on: &Device) -> Result<Arrival> {
+        // Also if the request is for another device, since this one's guesses are then freed.
+        self.lane.iter().try_for_each(|lane| lane.receiver.check_not_captured())?;
         let lane = match self.lane.take().filter(|lane| lane.receiver.device.same_device(on)) {
             Some(lane) => lane,
             None => Lane { guesses: Guesses::default(), receiver: Receiver::new(on)? },
         };
         let (lane, entry) = (self.lane.insert(lane), &entries[position]);
-        lane.receiver.check_not_captured()?;
         self.forecast.note_request(position, ());
         let arrival = match lane.guesses.note_request(position, cost(entry)) {
             Some(guess) => guess,
             None => lane.start(entry).or_else(|_| {
-                // A guess never costs the model a tensor that would have fitted.
-                drop(mem::take(&mut lane.guesses));
+                lane.drop_guesses();
                 lane.start(entry)
             })?,
         };
@@ -90,6 +96,11 @@ impl State {
 }
 
 impl Lane {
+    /// For after a failure: a guess never costs the model a tensor that would have fitted.
+    fn drop_guesses(&mut self) {
+        self.guesses = Guesses::default();
+    }
+
     fn start(&self, entry: &Arc<Entry>) -> Result<Arrival> {
         let stream = &self.receiver.stream;
         self.receiver.start(slice::from_ref(entry), |bytes, target| bytes.restore(stream, target))

@@ -13,6 +13,7 @@ use memlane::offload::Schedule;
 use super::arrival::{Arrival, Receiver};
 use super::contents::{Contents, Names};
 use super::entry::Entry;
+use crate::capture::Relaxed;
 use crate::part::check_dims;
 use crate::transfers::{deliver, to_dtype};
 
@@ -73,8 +74,8 @@ impl Layers {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
+        let _relaxed = Relaxed::for_any([device]);
         let receiver = Receiver::new(device)?;
-        receiver.check_not_captured()?;
         let bytes = layers.iter().map(|(_, layer)| layer.entries.iter().map(|entry| &entry.bytes));
         let schedule = Schedule::new(&receiver.stream, bytes, budget).map_err(receiver.convert)?;
         let layer = |(prefix, Contents { names, entries })| Layer {
@@ -115,6 +116,7 @@ impl Layers {
         if index >= self.len() {
             bail!("layer {index} is out of range: the number of layers is {}", self.len());
         }
+        let _relaxed = Relaxed::for_any([&self.receiver.device]);
         self.receiver.check_not_captured()?;
         self.look_ahead(index)?;
         self.layers[index].finish()?;
@@ -164,6 +166,13 @@ impl Layers {
     }
 }
 
+impl Drop for Layers {
+    fn drop(&mut self) {
+        let _relaxed = Relaxed::for_any([&self.receiver.device]);
+        self.layers.clear();
+    }
+}
+
 impl Layer {
     /// After an error the layer is on the host again.
     fn finish(&mut self) -> Result<()> {
@@ -195,7 +204,9 @@ impl SimpleBackend for Arrived<'_> {
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, on: &Device) -> Result<Tensor> {
-        to_dtype(deliver(self.tensors[self.names.position(name)?].clone(), on)?, dtype)
+        let tensor = &self.tensors[self.names.position(name)?];
+        let _relaxed = Relaxed::for_any([tensor.device(), on]);
+        to_dtype(deliver(tensor.clone(), on)?, dtype)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

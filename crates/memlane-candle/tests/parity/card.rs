@@ -9,6 +9,7 @@ use candle_core::cuda::cudarc::driver::{LaunchConfig, PushKernelArg, sys};
 use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::{DType, Device, IndexOp, Tensor};
 use memlane_candle::{ParkedWeights, load, reload, to_device, var_builder};
+use safetensors::Dtype;
 
 use crate::fixture::*;
 use crate::offload::{check_values, model, prefixes};
@@ -19,7 +20,7 @@ pub(crate) const TESTS: Tests = tests![
     a_tensor_is_ready_for_another_thread_when_a_call_returns,
     the_next_layer_arrives_while_the_present_one_computes,
     a_full_card_is_an_error_after_which_a_restore_works,
-    a_restore_is_refused_during_a_capture_and_leaves_it_whole,
+    a_conversion_that_fails_frees_what_was_loaded_ahead,
 ];
 
 const MIB: usize = 1 << 20;
@@ -144,21 +145,25 @@ fn a_full_card_is_an_error_after_which_a_restore_works(device: &Device) -> Resul
     check_values(&builder.get_unchecked("layers.2.weight")?, &tensors["layers.2.weight"], "whole")
 }
 
-fn a_restore_is_refused_during_a_capture_and_leaves_it_whole(device: &Device) -> Result<()> {
-    let (tensors, stream) = (model(4, 1024)?, device.as_cuda_device()?.cuda_stream());
-    let parked = ParkedWeights::new(&tensors, device)?;
-    let mut layers = parked.layers(prefixes(4), 2048, DType::BF16, device)?;
-    let builder = parked.var_builder(DType::BF16, device);
-    builder.get_unchecked("layers.0.weight")?;
-
-    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
-    let outcomes = [layers.get(2).map(drop), builder.get_unchecked("layers.1.weight").map(drop)];
-    let mut graph = std::ptr::null_mut();
-    // SAFETY: the stream is alive, and the graph is ours.
-    unsafe {
-        sys::cuStreamEndCapture(stream.cu_stream(), &raw mut graph).result()?;
-        sys::cuGraphDestroy(graph).result()?;
+/// It is then tried again, since it may only have lacked that memory.
+fn a_conversion_that_fails_frees_what_was_loaded_ahead(device: &Device) -> Result<()> {
+    let (folder, mut entries) = (Folder::new()?, layers(10, 8192));
+    entries.push(("embed".to_owned(), Dtype::F4, vec![8]));
+    let paths = [folder.write("model.safetensors", &entries, 1)?];
+    let stream = device.as_cuda_device()?.cuda_stream();
+    let free = || anyhow::Ok(device.synchronize().map(|()| stream.context().mem_get_info())??.0);
+    let parked = ParkedWeights::load(&paths, None, device)?;
+    let builders = || {
+        let from_files = var_builder(&paths, DType::BF16, device)?;
+        anyhow::Ok([from_files, parked.var_builder(DType::BF16, device)])
+    };
+    // What the first load makes is kept.
+    builders()?.iter().try_for_each(|it| it.get_unchecked("layers.9.weight").map(drop))?;
+    for builder in builders()? {
+        let before = free()?;
+        assert!(builder.get_unchecked("embed").is_err());
+        let used = before.saturating_sub(free()?);
+        assert!(used <= 64 * MIB, "{} MiB are still loaded ahead", used / MIB);
     }
-    outcomes.into_iter().for_each(|outcome| assert_refused(outcome, "captured"));
-    check_values(&layers.get(2)?.get_unchecked("weight")?, &tensors["layers.2.weight"], "layer")
+    Ok(())
 }

@@ -18,13 +18,13 @@ pub(crate) const TESTS: Tests = tests![
     a_type_that_candle_lacks_and_a_damaged_file_are_refused,
 ];
 
-fn tensor(dtype: GgmlDType, shape: &[usize], seed: usize) -> Result<QTensor> {
+pub(crate) fn tensor(dtype: GgmlDType, shape: &[usize], seed: usize) -> Result<QTensor> {
     let bytes = shape.iter().product::<usize>() / dtype.block_size() * dtype.type_size();
     let storage = QStorage::from_data(noise(bytes, seed).into(), &Device::Cpu, dtype)?;
     Ok(QTensor::new(storage, shape)?)
 }
 
-fn write(
+pub(crate) fn write(
     folder: &Folder,
     metadata: &[(&str, Value)],
     tensors: &[(String, QTensor)],

@@ -4,6 +4,8 @@
 
 mod builders;
 #[cfg(feature = "cuda")]
+mod captures;
+#[cfg(feature = "cuda")]
 mod card;
 mod files;
 mod fixture;
@@ -61,6 +63,8 @@ fn main() -> ExitCode {
             ("transfers", transfers::TESTS),
             #[cfg(feature = "cuda")]
             ("card", if device_name == "cpu" { &[] } else { card::TESTS }),
+            #[cfg(feature = "cuda")]
+            ("captures", if device_name == "cpu" { &[] } else { captures::TESTS }),
         ];
         let mut add = |name: String, test: fn(&Device) -> Result<()>, is_ignored| {
             let device = device.clone();

@@ -99,11 +99,14 @@ export! {
     }
     Safe cuMemAllocAsync(address: &mut usize, bytes: usize, stream: usize) {
         let stream = state.stream(stream)?;
+        state.check_capture_mode_unless_captured("cuMemAllocAsync", stream)?;
         let card = state.streams[&stream].card;
         *address = if bytes == 0 { 0 } else { state.allocate(card, Kind::Pooled, bytes)? };
     }
     Safe cuMemFreeAsync(address: usize, stream: usize) {
         if address != 0 {
+            let key = state.stream(stream)?;
+            state.check_capture_mode_unless_captured("cuMemFreeAsync", key)?;
             require(state.regions.contains_key(&address), INVALID_VALUE)?;
             state.submit(stream, |_, _| Ok(super::Work::Free(address)))?;
         }

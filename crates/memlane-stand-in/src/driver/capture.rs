@@ -59,6 +59,11 @@ impl State {
         })
     }
 
+    /// The same for a call that a capture of its own stream takes into the graph.
+    pub(super) fn check_capture_mode_unless_captured(&mut self, call: &str, key: usize) -> Result {
+        if self.streams[&key].capture.is_some() { Ok(()) } else { self.check_capture_mode(call) }
+    }
+
     fn graph(&mut self, handle: usize) -> Result<(usize, &mut Vec<Work>)> {
         match self.objects.get_mut(&handle) {
             Some((card, Object::Graph(nodes))) => Ok((*card, nodes)),

@@ -53,7 +53,7 @@ struct State {
     tickets: [usize; 5],
     /// The thread of each transfer and call.
     callers: Vec<ThreadId>,
-    /// On any stream, and on dropped buffers too.
+    /// On any stream, on dropped buffers too, and by a block's earlier owners.
     work: Pending,
     /// By address.
     members: BTreeMap<usize, Weak<Member>>,
@@ -89,6 +89,13 @@ impl Residency {
         let caller = may_call_back.then(|| thread::current().id());
         state.callers.extend(caller);
         Ok(Ticket { residency: Arc::clone(self), activity, caller, work: None })
+    }
+
+    /// Makes a sleep wait for the work that earlier owners left on a new block. The caller has a ticket.
+    pub(crate) fn follow(&self, inherited: &Pending) {
+        if !inherited.is_empty() {
+            self.state.lock().work.absorb(&mut inherited.unfinished());
+        }
     }
 
     /// Whether this thread is inside a call on the group's memory, which a sleep would wait for.

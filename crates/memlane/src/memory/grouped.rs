@@ -42,6 +42,7 @@ impl Allocation {
     pub(crate) fn of_buffer_block(home: &Stream, mut block: Block, bytes: usize) -> Self {
         let Some(residency) = home.residency() else { return Self::of_block(home, block, bytes) };
         trace!(bytes, space = ?block.place.space, "allocation");
+        residency.follow(&block.pending);
         let member = Member::new(home, residency, block.lease, block.place, bytes);
         let mut allocation = Self::new(home, block.place, bytes, Backing::Group(member));
         allocation.tracker.inherit(&mut block.pending, bytes);

@@ -11,11 +11,13 @@ use super::sizing::Class;
 use super::tlsf::{Extent, Memory};
 use super::upstream::Slab;
 use crate::backend::Place;
+use crate::tracking::Holding;
 
 /// Dropping it gives it back to the driver: on the reclaimer's thread, where that would wait.
 pub(crate) struct LoneSlab {
     pool: Arc<Pool>,
     slab: Slab,
+    _holding: Option<Box<Holding>>,
 }
 
 impl Pool {
@@ -24,7 +26,7 @@ impl Pool {
         let pool = self.this.upgrade().expect("a pool that is in use has an owner");
         let slab = self.with_room(bytes, &mut || self.upstream.allocate(bytes))?;
         self.accounting.add_live(bytes);
-        Ok(LoneSlab { pool, slab })
+        Ok(LoneSlab { pool, slab, _holding: self.accounting.tally.hold(bytes) })
     }
 }
 

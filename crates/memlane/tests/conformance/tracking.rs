@@ -12,6 +12,7 @@ tests![
     a_growable_buffer_is_counted_at_its_present_size.on(&[Cpu, Cuda]),
     the_innermost_label_counts_and_ends_with_its_closure,
     a_sleeping_buffer_holds_only_its_copy.on(&[Cpu, Cuda]),
+    a_large_parked_copy_is_counted,
     the_peak_keeps_its_holders,
     running_out_names_the_largest_holders,
     only_memory_made_while_it_is_on_is_tracked,
@@ -113,6 +114,16 @@ fn a_sleeping_buffer_holds_only_its_copy(ctx: &Context) -> Outcome {
     assert_eq!((report.live(), lines(report.pinned())[0].0), (&[][..], line + 1));
     group.wake()?;
     assert_eq!(lines(ctx.memory_report().live()), [(line, 1, 5000)]);
+    Ok(())
+}
+
+fn a_large_parked_copy_is_counted(ctx: &Context) -> Outcome {
+    ctx.set_tracking(true);
+    let buffer = DeviceBuffer::from_slice(ctx, &noise::<u8>(64 * KIB, 1).repeat(64))?;
+    let (parked, line) = (memlane::offload::Parked::new(ctx, &buffer)?, line!());
+    let [(found, _, bytes)] = lines(ctx.memory_report().pinned())[..] else { panic!("not one") };
+    assert_eq!((found, bytes), (line, ctx.stats().pinned_live_bytes));
+    assert!(bytes >= parked.stored_bytes() && parked.stored_bytes() >= 4 * MIB);
     Ok(())
 }
 

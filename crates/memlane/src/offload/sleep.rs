@@ -118,11 +118,13 @@ pub(super) fn wake(stream: &Stream, residency: &Residency) -> Result<()> {
 /// Maps one member at a time, so that the next is mapped while the last is on its way.
 fn map_and_restore(stream: &Stream, residency: &Residency, members: &mut [Held]) -> Result<()> {
     let (pool, arena) = (&stream.shared().memory, &*residency.arena);
+    let mut room = pool.reserve_for_wake(arena)?;
     let scratch = scratch_bytes(&mut members.iter().flat_map(|held| held.copy.iter().flatten()));
     let mut restorer = Restorer::new(stream, scratch)?;
     restorer.copy_ahead()?;
     for Held { memory, copy, member } in members {
-        let map = || pool.map_block(arena, member.place, member.bytes);
+        let start = member.place.address();
+        let mut map = || pool.map_missing(arena, start..start + member.bytes, &mut room);
         match map() {
             // The scratch buffer only makes it faster, so it gives way.
             Err(error) if error.kind() == ErrorKind::OutOfMemory && restorer.has_scratch() => {
@@ -140,5 +142,5 @@ fn map_and_restore(stream: &Stream, residency: &Residency, members: &mut [Held])
         }
     }
     drop(restorer);
-    pool.map_arena(arena)
+    pool.map_arena(arena, room)
 }

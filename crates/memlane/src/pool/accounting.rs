@@ -108,6 +108,11 @@ impl Reservation {
         self.reserved += std::mem::take(&mut other.reserved);
     }
 
+    /// Leaves `bytes` of it counted, for memory that an arena now has.
+    pub(super) fn spend(&mut self, bytes: usize) {
+        self.reserved -= bytes;
+    }
+
     /// Stops counting any reserved bytes beyond `bytes`.
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
         let excess = self.reserved.saturating_sub(bytes);

@@ -216,26 +216,37 @@ impl Pool {
         bytes: usize,
         allocate: &mut dyn FnMut() -> Result<R>,
     ) -> Result<R> {
+        let made = self.evict_until_made(bytes, bytes, allocate)?;
+        self.accounting.driver_allocations.fetch_add(1, Relaxed);
+        Ok(made)
+    }
+
+    /// Lets the cache give way until `allocate` gets its `bytes` from the driver, and the limit has room
+    /// for the `uncounted` ones among them. Those stay counted as reserved if it succeeds.
+    pub(super) fn evict_until_made<R>(
+        &self,
+        bytes: usize,
+        uncounted: usize,
+        allocate: &mut dyn FnMut() -> Result<R>,
+    ) -> Result<R> {
         let (accounting, total) = (&self.accounting, self.upstream.gate.capabilities.total_memory);
         if bytes > accounting.limit.load(Relaxed).min(total) {
             return Err(self.out_of_memory(bytes));
         }
-        let mut attempt = || match accounting.reserve(bytes, bytes) {
-            Some(_) => self.unless_refused(allocate().inspect_err(|_| accounting.unreserve(bytes))),
+        let mut attempt = || match accounting.reserve(uncounted, uncounted) {
+            Some(_) => {
+                self.unless_refused(allocate().inspect_err(|_| accounting.unreserve(uncounted)))
+            }
             None => Ok(None),
         };
         let mut made = attempt()?;
         // Idle memory goes first, and no more of it than is needed.
-        let short = || bytes.checked_sub(accounting.room()).filter(|&it| it > 0).unwrap_or(bytes);
+        let short =
+            || uncounted.checked_sub(accounting.room()).filter(|&it| it > 0).unwrap_or(bytes);
         if made.is_none() && self.evict(short(), &(0..0), false)? {
             made = attempt()?;
         }
-        let made = match made {
-            Some(made) => made,
-            None => self.persist(bytes, &mut || self.trim().and_then(|()| attempt()))?,
-        };
-        accounting.driver_allocations.fetch_add(1, Relaxed);
-        Ok(made)
+        made.map_or_else(|| self.persist(bytes, &mut || self.trim().and_then(|()| attempt())), Ok)
     }
 
     /// The bytes that the driver has left. Where it does not tell, all that the pool has not taken.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::Result;
 
@@ -14,15 +15,15 @@ use super::pages::AddressSpace;
 use super::selection::Selection;
 use super::sizing::{Class, LARGE_PAGE};
 use super::tlsf::Memory;
-use super::{Arena, Pool, virtual_memory};
-use crate::backend::{Place, unsupported};
+use super::{Arena, Pool, Reservation, virtual_memory};
+use crate::backend::unsupported;
 
 /// The state of an arena that is asleep, or not yet fully awake.
 #[derive(Debug, Default)]
 pub(super) struct Sleep {
     /// The end of each page that has no memory, by its start.
     unmapped: BTreeMap<usize, usize>,
-    /// Whether no page is mapped, nor about to be.
+    /// Whether no page is mapped, and no thread is about to map or unmap one.
     deep: bool,
 }
 
@@ -64,7 +65,8 @@ impl Pool {
         self.free_all(arena.remove_cached(&mut { Selection::ALL }).into_iter().map(|it| it.1))?;
 
         let mut state = arena.lock();
-        state.sleep.get_or_insert_default();
+        // Even if it sleeps already, or another thread could give away the addresses that are read below.
+        state.sleep.get_or_insert_default().deep = false;
         state.unpark_all();
         let dropped_work = Class::ALL.map(|class| state.tlsf(class).unfinished_work());
         drop(state);
@@ -92,25 +94,32 @@ impl Pool {
         Ok(())
     }
 
-    /// Maps the pages that a live block of a sleeping arena lacks. They hold unspecified bytes.
-    pub(crate) fn map_block(&self, arena: &Arena, place: Place, bytes: usize) -> Result<()> {
-        self.map_missing(arena, place.address()..place.address() + bytes)
-    }
-
-    /// Maps all the pages that are still missing, which ends the arena's sleep.
-    pub(crate) fn map_arena(&self, arena: &Arena) -> Result<()> {
-        self.map_missing(arena, 0..usize::MAX)?;
-        let mut state = arena.lock();
-        state.sleep = None;
-        state.publish(&self.accounting);
-        Ok(())
-    }
-
-    fn map_missing(&self, arena: &Arena, addresses: Range<usize>) -> Result<()> {
+    /// Begins a wake, by taking room under the limit for all the pages that a sleeping arena lacks. Taken
+    /// page by page, it would be kept from other threads by a wake that then fails.
+    pub(crate) fn reserve_for_wake(&self, arena: &Arena) -> Result<Reservation> {
         self.forget_dropped(arena);
-        let mut state = arena.lock();
-        let Some(sleep) = &mut state.sleep else { return Ok(()) };
-        sleep.deep = false;
+        let bytes = arena.lock().sleep.as_mut().map_or(0, |sleep| {
+            sleep.deep = false;
+            sleep.unmapped.iter().map(|(start, end)| end - start).sum()
+        });
+        let accounting = &self.accounting;
+        if bytes > accounting.limit.load(Relaxed).saturating_sub(accounting.live()) {
+            return Err(self.out_of_memory(bytes));
+        }
+        self.evict_until_made(bytes, bytes, &mut || Ok(()))?;
+        Ok(Reservation::new(accounting, bytes))
+    }
+
+    /// Maps the pages that a sleeping arena lacks at `addresses`. They hold unspecified bytes. `room` is
+    /// from [`Self::reserve_for_wake`].
+    pub(crate) fn map_missing(
+        &self,
+        arena: &Arena,
+        addresses: Range<usize>,
+        room: &mut Reservation,
+    ) -> Result<()> {
+        let state = arena.lock();
+        let Some(sleep) = &state.sleep else { return Ok(()) };
         let below_end =
             sleep.unmapped.range(..addresses.end).rev().map(|(&start, &end)| start..end);
         let pages: Vec<_> = below_end.take_while(|page| page.end > addresses.start).collect();
@@ -120,9 +129,20 @@ impl Pool {
             let map = &mut || unsafe {
                 virtual_memory::map(&self.upstream.gate, page.start, &[page.len()])
             };
-            self.with_room(page.len(), map)?;
+            self.evict_until_made(page.len(), 0, map)?;
+            self.accounting.driver_allocations.fetch_add(1, Relaxed);
+            room.spend(page.len());
             arena.lock().sleep.get_or_insert_default().unmapped.remove(&page.start);
         }
+        Ok(())
+    }
+
+    /// Maps all the pages that are still missing, which ends the arena's sleep.
+    pub(crate) fn map_arena(&self, arena: &Arena, mut room: Reservation) -> Result<()> {
+        self.map_missing(arena, 0..usize::MAX, &mut room)?;
+        let mut state = arena.lock();
+        state.sleep = None;
+        state.publish(&self.accounting);
         Ok(())
     }
 

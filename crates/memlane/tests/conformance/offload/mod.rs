@@ -3,6 +3,7 @@
 mod codec;
 mod groups;
 mod layers;
+mod neighbours;
 mod parked;
 mod races;
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use memlane_core::Result;
 
 use super::{FileLoader, FileRange};
+use crate::context::Activity;
 use crate::memory::DeviceBuffer;
 use crate::tracking::Site;
 use crate::transfer::{Transfer, TransferError};
@@ -32,7 +33,9 @@ impl FileLoader<'static> {
         load: impl FnOnce(&mut Self) -> Result<V> + Send + 'static,
     ) -> Transfer<V> {
         let site = Site::current();
+        let ticket = self.stream.arena_for_buffers(Activity::Queued).map(|(_, ticket)| ticket);
         self.stream.clone().start(move |stream| {
+            let _keeps_its_group_awake = ticket.map_err(TransferError::alone)?;
             self.stream = stream.map_err(TransferError::alone)?;
             site.run(|| load(&mut self)).map_err(TransferError::alone)
         })

@@ -78,11 +78,11 @@ impl<'a> FileLoader<'a> {
     fn load_whole(&mut self, path: &Path) -> Result<DeviceBuffer<u8>> {
         self.stream.shared().gate.check()?;
         let input = Input::open(path, self.direct)?;
+        let (_, _ticket) = self.stream.arena_for_buffers(Activity::Call)?;
         let Some(len) = input.len.filter(|&len| len > MAX_UNTRUSTED) else {
             return self.load_to_end(input);
         };
         let bytes = input.check_range(&(0..len))?;
-        let (_, _ticket) = self.stream.arena_for_buffers(Activity::Call)?;
         let mut buffer = DeviceBuffer::unset(&self.stream, bytes)
             .map_err(|error| error.context(input.loading()))?;
         self.read_into(&input, 0, buffer.part.span_mut())?;

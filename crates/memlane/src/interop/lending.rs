@@ -225,7 +225,9 @@ impl<'s, 'a> Lending<'s, 'a> {
         });
         // Work that is on no list must be over before anything else touches the memory.
         if !stamped && stream.synchronize().is_err() {
-            operands.iter().for_each(|lent| mem::forget(Arc::clone(lent.span.allocation)));
+            for Operand { span, .. } in &operands {
+                mem::forget((Arc::clone(span.allocation), span.ticket(Activity::Loan)));
+            }
         }
         outcome?;
         for (loan, copy) in self.loans.iter().filter(|(loan, _)| loan.write) {

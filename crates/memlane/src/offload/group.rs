@@ -14,12 +14,14 @@ use super::sleep::{self, Contents};
 use crate::context::{Context, Residency, Stream};
 use crate::sync::{Mutex, threads};
 use crate::tracking::Caller;
+use crate::transfer::is_background_thread;
 
 /// A stream whose buffers can sleep: they move to the host and give their device memory back, and
 /// later return to the same addresses. So a model's own structs, and its graphs, stay as they are.
 ///
 /// Every [`DeviceBuffer`](crate::DeviceBuffer) that is made `on` the group belongs to it, loaded tensors
-/// too. Any other kind of memory that is made on it is ordinary memory, and does not sleep.
+/// too. A buffer that is shared with other processes, one that wraps another library's memory, and any
+/// other kind of memory, is ordinary even so, and does not sleep.
 ///
 /// While the group sleeps, work on its buffers, on any stream, fails with [`ErrorKind::Asleep`], and so
 /// does making a buffer on it. Dropping one is fine. Buffers outlive a dropped group, and if it slept
@@ -135,8 +137,9 @@ impl Group {
 
     fn turn(&self) -> Result<MutexGuard<'_, ()>> {
         self.stream.shared().gate.check()?;
-        if !threads::may_wait() {
-            let message = "a CPU kernel or a waker may not put a group to sleep or wake it, since it cannot wait";
+        if !threads::may_wait() || is_background_thread() {
+            let message = "a CPU kernel, a waker or a background transfer may not put a group to sleep or \
+                           wake it, since the group's work may be queued behind it";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         if self.residency.is_inside_call() {

@@ -6,7 +6,9 @@ use bytemuck::Pod;
 use memlane_core::{Error, ErrorKind, MemConfig, MemLocation, Result};
 
 use crate::context::Stream;
-use crate::memory::{ConfiguredBuffer, DeviceBuffer, PageLockedMemory, has_flags};
+use crate::memory::{
+    Allocation, ConfiguredBuffer, DeviceBuffer, PageLockedMemory, Part, has_flags,
+};
 use crate::tracking::Caller;
 
 impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
@@ -38,7 +40,13 @@ impl<'a, T: Pod> ConfiguredBuffer<'a, T> {
                 );
             }
             _ if has_flags(stream) => return Self::copied_by_driver(stream, config, data),
-            MemLocation::CopyToDevice => DeviceBuffer::from_slice(stream, data)?.part,
+            MemLocation::CopyToDevice => {
+                // Unlike a new `DeviceBuffer`, this joins no group.
+                let bytes = Allocation::size_for::<T>(stream, data.len())?;
+                let part = Part::new(Allocation::on_device(stream, bytes)?, data.len());
+                let mut buffer = DeviceBuffer { part };
+                stream.upload(data, &mut buffer).map(|()| buffer.part)?
+            }
             MemLocation::ForceCopyToDevice => PageLockedMemory::from_slice(stream, data)?.part,
         };
         Ok(Self::of_part(part, config))

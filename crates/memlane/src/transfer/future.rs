@@ -32,6 +32,11 @@ thread_local! {
     static SERVING: Cell<u64> = const { Cell::new(0) };
 }
 
+/// Whether this thread runs a stream's background transfers, so that others may wait their turn behind it.
+pub(crate) fn is_background_thread() -> bool {
+    SERVING.get() != 0
+}
+
 /// A transfer that runs in the background. Await it on any executor, or [`wait`](Self::wait) for it.
 ///
 /// It starts without being polled, and ends when its blocking form would return. A stream's

@@ -13,6 +13,7 @@ mod region;
 mod route;
 mod slices;
 
+pub(crate) use future::is_background_thread;
 pub use future::{Transfer, TransferError};
 pub use region::{Pitch, Region};
 

@@ -29,7 +29,7 @@ struct Export {
     range: Range<usize>,
     consumer: Stream,
     /// Keeps the memory's group, if it has one, from sleeping.
-    _ticket: Option<Ticket>,
+    ticket: Option<Ticket>,
 }
 
 impl DlpackTensor {
@@ -90,7 +90,7 @@ impl DlpackTensor {
             allocation: Arc::clone(span.allocation),
             range: span.range(),
             consumer: consumer.clone(),
-            _ticket: ticket,
+            ticket,
         }));
         let held = Held(NonNull::from(export).cast());
         Ok(Self { held, layout, address, device, read_only: false })
@@ -136,7 +136,7 @@ unsafe extern "C" fn delete(managed: *mut abi::Managed) {
     // SAFETY: the pointer is to the start of a leaked `Export`, and a deleter is called once.
     let export = unsafe { Box::from_raw(managed.cast::<Export>()) };
     if export.follow_consumer().is_err() {
-        mem::forget(export.allocation);
+        mem::forget((export.allocation, export.ticket));
     }
 }
 

@@ -101,7 +101,9 @@ fn only_device_buffers_join_a_group(ctx: &Context) -> Outcome {
     let others = Kind::HOST.map(|kind| kind.holding(group.as_ref(), &[1_u8, 2]));
     let array = Array::<u32, Ix1>::from_slice(&group, 2.into(), &[1, 2])?;
     let buffers = [DeviceBuffer::from_slice(ctx, &[3])?, DeviceBuffer::from_slice(&other, &[3])?];
+    let configured = ConfiguredBuffer::from_slice(&group, MemLocation::CopyToDevice, &[1_u8, 2])?;
     group.discard()?;
+    assert_eq!(configured.to_vec()?, [1, 2]);
     for memory in others {
         assert_eq!(memory?.all().to_vec()?, [1, 2]);
     }

@@ -19,7 +19,9 @@ tests![
     a_sleep_waits_for_a_transfer_that_has_yet_to_start.on(PAGED),
     a_sleep_does_not_wait_for_other_memorys_work.on(PAGED).gated(),
     a_group_stays_awake_while_it_is_lent_or_exported.on(PAGED),
+    a_group_stays_awake_if_the_work_of_an_export_cannot_be_followed.on(&[Cuda]).unclean(),
     a_kernel_may_not_put_a_group_to_sleep.on(&[Cpu]),
+    a_background_transfer_may_not_put_any_group_to_sleep.on(PAGED),
     a_loads_callback_may_not_put_its_own_group_to_sleep.on(PAGED),
     buffers_outlive_a_group_that_was_awake.on(PAGED),
     threads_use_make_and_drop_buffers_while_others_sleep_and_wake.on(PAGED),
@@ -123,17 +125,23 @@ fn a_sleep_waits_for_a_transfer_that_has_yet_to_start(ctx: &Context) -> Outcome 
         (Group::new(ctx)?, noise::<u8>(scaled(MIB), 1), mpsc::channel());
     let earlier = ctx.stream().upload_async(Late(held, false.into()), DeviceBuffer::zeros(ctx, 1));
     let upload = ctx.stream().upload_async(data.clone(), DeviceBuffer::zeros(&group, data.len()));
+    let ((release_load, held), file) = (mpsc::channel(), tempfile::NamedTempFile::new()?);
+    std::fs::write(&file, &data)?;
+    let _earlier =
+        group.stream().upload_async(Late(held, false.into()), DeviceBuffer::zeros(ctx, 1));
+    let load = FileLoader::new(&group).load_async(&file);
     thread::scope(|scope| {
         let sleep = scope.spawn(|| group.sleep());
         while !group.is_asleep() && !sleep.is_finished() {
             thread::yield_now();
         }
-        drop(release);
+        drop((release, release_load));
         sleep.join().unwrap()
     })?;
-    let (_, (_, buffer)) = (earlier.wait()?, upload.wait()?);
+    let (_, (_, buffer), loaded) = (earlier.wait()?, upload.wait()?, load.wait()?);
     group.wake()?;
     assert_same(&buffer.to_vec()?, &data, "the upload");
+    assert_same(&loaded.to_vec()?, &data, "the load");
     Ok(())
 }
 
@@ -170,6 +178,29 @@ fn a_group_stays_awake_while_it_is_lent_or_exported(ctx: &Context) -> Outcome {
     refuses();
     drop(tensor);
     Ok(group.sleep()?)
+}
+
+fn a_group_stays_awake_if_the_work_of_an_export_cannot_be_followed(ctx: &Context) -> Outcome {
+    let group = Group::new(ctx)?;
+    let mut buffer = DeviceBuffer::from_slice(&group, &[1_u32, 2])?;
+    // SAFETY: nobody uses the tensor.
+    let tensor = unsafe { DlpackTensor::export(&mut buffer, DlpackType::U32, &[2], ctx) }?;
+    testing::fail(ctx, None, 0, u64::MAX);
+    drop(tensor);
+    testing::clear_fault(ctx);
+    assert_refused(group.discard(), ErrorKind::InvalidArgument, &["export"]);
+    Ok(())
+}
+
+/// A transfer to the group may be queued behind it.
+fn a_background_transfer_may_not_put_any_group_to_sleep(ctx: &Context) -> Outcome {
+    let (group, file) = (Group::new(ctx)?, tempfile::NamedTempFile::new()?);
+    std::fs::write(&file, [1])?;
+    let (sender, outcome) = mpsc::channel();
+    let report = move |_, _| _ = sender.send(group.sleep());
+    FileLoader::new(ctx).on_progress(report).load_async(&file).wait()?;
+    assert_refused(outcome.recv()?, ErrorKind::InvalidArgument, &["background"]);
+    Ok(())
 }
 
 fn a_kernel_may_not_put_a_group_to_sleep(ctx: &Context) -> Outcome {

@@ -20,8 +20,8 @@ pub(super) struct Contents {
     pub(super) origin: Origin,
     /// The files that have been read whole.
     seen: HashSet<PathBuf>,
-    /// Parts of a split GGUF whose names do not lead to the others, so the caller must give them all.
-    renamed_parts: Vec<Part>,
+    /// Parts of a split GGUF whose names do not lead to all the others, so the caller must give those.
+    loose_parts: Vec<Part>,
 }
 
 /// One file of a split GGUF.
@@ -41,7 +41,10 @@ impl Contents {
 
     /// Call it after the last path.
     pub(super) fn check_complete(&mut self) -> Result<()> {
-        check_parts(&mut self.renamed_parts, |known, missing| {
+        check_parts(&mut self.loose_parts, |known, missing| {
+            if let Some(name) = numbered::Name::of(&known.path) {
+                return name.missing(folder::of(&known.path), missing);
+            }
             let (number, parts) = (known.split.number + 1, known.split.parts);
             let reason = format!(
                 "this is part {number} of {parts} of a split GGUF, and part {missing} is missing; \
@@ -63,7 +66,7 @@ impl Contents {
         let header = opened.header()?;
         match (header.split, numbered::Name::of(path)) {
             (Some(_), Some(name)) => self.add_split(path, header, &name),
-            _ => self.add(path, header).map(|part| self.renamed_parts.extend(part)),
+            _ => self.add(path, header).map(|part| self.loose_parts.extend(part)),
         }
     }
 
@@ -105,6 +108,10 @@ impl Contents {
             let header = known.map_or_else(|| Header::read(&member), Ok)?;
             let reason = "this is a whole checkpoint, but is named as a part of a split GGUF";
             parts.push(self.add(&member, header)?.ok_or_else(|| file::invalid(&member, reason))?);
+        }
+        if parts.iter().all(|part| parts.len() < part.split.parts) {
+            self.loose_parts.extend(parts);
+            return Ok(());
         }
         check_parts(&mut parts, |_, missing| name.missing(folder::of(path), missing))
     }

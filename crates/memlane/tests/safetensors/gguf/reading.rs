@@ -143,6 +143,20 @@ fn parts_that_have_lost_their_names_load_only_all_together() {
 }
 
 #[test]
+fn parts_in_several_folders_or_with_one_renamed_load_together() {
+    let (here, there) = (split(), Folder::new());
+    let [first, second] = [0, 1].map(|number| here.path().join(name(number)));
+    let mut last = here.path().join(name(2));
+    for moved in [there.path().join(name(2)), here.path().join("model-00003-of-00003 (1).gguf")] {
+        std::fs::rename(std::mem::replace(&mut last, moved), &last).unwrap();
+        for paths in [[&first, &second, &last], [&last, &second, &first]] {
+            assert_eq!(Checkpoint::open_all(paths).unwrap().tensors().len(), 3);
+        }
+        assert_fails(&second, Io, &[&name(2)]);
+    }
+}
+
+#[test]
 fn a_file_merged_from_parts_is_whole() {
     let merged = Gguf::new().with("split.no", &Value::U16(0)).with("split.count", &Value::U16(0));
     let bytes = merged.tensor("a", I8, &[1], b"a").encode();

@@ -50,13 +50,28 @@ enum Method {
 impl AtomicFile {
     /// Refuses now what `fs::write` would refuse, and changes nothing at `path`.
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        Self::open(path).map_err(|cause| cannot_write(path, cause))
+        Self::create_like(path, None)
     }
 
-    fn open(name: &Path) -> io::Result<Self> {
+    /// The same for a file that supersedes `model` under another name. If nothing is at `path`, it gets
+    /// that file's owner and attributes where it may, and in any case its mode.
+    pub(crate) fn create_like(path: &Path, model: Option<&File>) -> Result<Self> {
+        Self::open(path, model).map_err(|cause| cannot_write(path, cause))
+    }
+
+    fn open(name: &Path, model: Option<&File>) -> io::Result<Self> {
         let Destination { path, folder, existing } = Destination::find(name)?;
         let (temp, method) = match existing {
-            Existing::Nothing => (TempFile::for_new_file(&folder)?, Method::Rename),
+            Existing::Nothing => {
+                let temp = TempFile::for_new_file(&folder)?;
+                if let Some(model) =
+                    model.filter(|it| os::copy_attributes(it, temp.file()).is_err())
+                {
+                    // A mount that refuses this too gives every file the same mode.
+                    let _ = temp.file().set_permissions(model.metadata()?.permissions());
+                }
+                (temp, Method::Rename)
+            }
             Existing::Named(old) => {
                 let temp = TempFile::private(&folder)?;
                 let can_replace =

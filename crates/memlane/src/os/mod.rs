@@ -28,6 +28,8 @@ pub(crate) use memory_files::{is_in_memory, write_mapped};
 pub(crate) use pages::{HUGE_PAGE, PAGE, Pages, prefer_huge_pages};
 pub(crate) use process::{Process, on_fork};
 pub(crate) use readahead::prefetch;
+#[cfg(feature = "safetensors")]
+pub(crate) use saving::hold_until_replaced;
 pub(crate) use saving::{
     create_new, create_unnamed, exclude_other_savers, is_unsupported, link_unnamed,
     names_a_descriptor, open_log, sync,

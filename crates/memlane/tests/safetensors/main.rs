@@ -9,4 +9,5 @@ mod limits;
 mod loading;
 mod properties;
 mod refusals;
+mod replacing;
 mod saving;

@@ -1,10 +1,7 @@
-//! What the writer saves, and how that takes the place of an earlier checkpoint.
+//! What the writer saves.
 
 use std::fs;
 use std::path::Path;
-use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 
 use memlane::ErrorKind::{InvalidArgument, Io, LengthMismatch, Unsupported};
 use memlane::checkpoint::{Checkpoint, Dtype, Writer};
@@ -12,10 +9,15 @@ use memlane::{DeviceBuffer, Result};
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 
-use crate::fixture::{FILE, Folder, INDEX, assert_fails, context, index, letters, loaded};
+use crate::fixture::{FILE, Folder, INDEX, assert_fails, context, loaded};
 
 /// Saves a tensor for each byte of `data`, with `per_shard` in a file.
-fn save_and(data: &[u8], per_shard: u64, path: &Path, report: impl FnMut(u64, u64)) -> Result<()> {
+pub(crate) fn save_and(
+    data: &[u8],
+    per_shard: u64,
+    path: &Path,
+    report: impl FnMut(u64, u64),
+) -> Result<()> {
     let buffer = DeviceBuffer::from_slice(context(), data)?;
     let mut writer = Writer::new();
     for at in 0..data.len() {
@@ -25,11 +27,11 @@ fn save_and(data: &[u8], per_shard: u64, path: &Path, report: impl FnMut(u64, u6
     writer.save_with_progress(context(), path, report)
 }
 
-fn save(data: &[u8], per_shard: u64, path: &Path) {
+pub(crate) fn save(data: &[u8], per_shard: u64, path: &Path) {
     save_and(data, per_shard, path, |_, _| {}).unwrap();
 }
 
-fn names_in(folder: &Folder) -> Vec<String> {
+pub(crate) fn names_in(folder: &Folder) -> Vec<String> {
     let entries = fs::read_dir(folder.path()).unwrap();
     let mut names: Vec<_> =
         entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
@@ -130,132 +132,6 @@ fn a_path_that_names_an_index_gets_one() {
     save(b"cd", 1, &path);
     assert_eq!((loaded(&path), names_in(&folder).len()), (b"cd".to_vec(), 3));
     assert_eq!(Writer::new().save(context(), &path).unwrap_err().kind(), InvalidArgument);
-}
-
-#[test]
-fn a_save_leaves_nothing_of_the_old_checkpoint_and_never_reuses_a_shards_name() {
-    let (folder, mut used) = (Folder::new(), Vec::new());
-    folder.write("config.json", "{}");
-    let many = [b'x'; 70];
-    for (data, per_shard, files) in
-        [(&b"abcd"[..], 2, 3), (b"efgh", 2, 3), (b"ijkl", 4, 1), (b"mnop", 2, 3), (&many, 1, 71)]
-    {
-        save(data, per_shard, folder.path());
-        assert_eq!((&loaded(folder.path())[..], names_in(&folder).len()), (data, files + 1));
-        for name in names_in(&folder).into_iter().filter(|name| name.contains("-of-")) {
-            assert!(!used.contains(&name), "{name}");
-            used.push(name);
-        }
-    }
-}
-
-#[test]
-fn a_save_removes_no_file_that_is_not_its_checkpoints() {
-    let folder = Folder::new();
-    let others = ["base-00001-of-00001.safetensors", "model-big-00001-of-00001.safetensors"];
-    others.iter().for_each(|name| drop(folder.write(name, letters(&[name]))));
-    folder.write(INDEX, index(&others.map(|name| (name, name))));
-    Writer::new().save(context(), folder.path().join(FILE)).unwrap();
-    assert_eq!(loaded(&folder.path().join(INDEX)), b"bm");
-    save(b"ab", 1, folder.path());
-    assert!(others.iter().all(|name| folder.path().join(name).exists()));
-}
-
-#[test]
-fn until_a_save_ends_the_old_checkpoint_loads_and_a_failure_leaves_just_that() {
-    for (old_per_shard, per_shard) in [(1, 1), (100, 1), (1, 100), (100, 100)] {
-        let folder = Folder::new();
-        save(b"old", old_per_shard, folder.path());
-        let before = names_in(&folder);
-        let interrupted = std::panic::catch_unwind(|| {
-            save_and(&[b'n'; 40], per_shard, folder.path(), |done, total| {
-                assert_eq!(loaded(folder.path()), b"old");
-                if done == total {
-                    std::panic::resume_unwind(Box::new("interrupted"));
-                }
-            })
-        });
-        assert_eq!(interrupted.unwrap_err().downcast_ref(), Some(&"interrupted"));
-        assert_eq!((loaded(folder.path()), names_in(&folder)), (b"old".to_vec(), before));
-    }
-}
-
-#[test]
-fn two_first_saves_at_once_leave_one_of_them_whole() {
-    let (folder, mut rival) = (Folder::new(), Some(b"xyz"));
-    let mut race = |_, _| rival.take().into_iter().for_each(|data| save(data, 1, folder.path()));
-    save_and(b"abc", 1, folder.path(), &mut race).unwrap();
-    assert_eq!((loaded(folder.path()), names_in(&folder).len()), (b"abc".to_vec(), 4));
-}
-
-#[test]
-fn a_reader_beside_two_writers_never_gets_a_mixture() {
-    let (folder, is_over) = (Folder::new(), AtomicBool::new(false));
-    save(&[0; 6], 2, folder.path());
-    thread::scope(|scope| {
-        let reader = scope.spawn(|| {
-            while !is_over.load(Relaxed) {
-                let Ok(all) = Checkpoint::open(folder.path()).and_then(|it| it.load(context()))
-                else {
-                    continue;
-                };
-                let bytes: Vec<_> =
-                    all.iter().flat_map(|it| it.as_bytes().to_vec().unwrap()).collect();
-                assert_eq!(bytes, [bytes[0]; 6]);
-            }
-        });
-        let path = folder.path();
-        let writers = [1, 101].map(|first| {
-            scope.spawn(move || (first..first + 10).for_each(|byte| save(&[byte; 6], 2, path)))
-        });
-        let outcomes = writers.map(|writer| writer.join());
-        is_over.store(true, Relaxed);
-        assert!(outcomes.iter().all(|outcome| outcome.is_ok()) && reader.join().is_ok());
-    });
-    assert!([vec![10; 6], vec![110; 6]].contains(&loaded(folder.path())));
-}
-
-#[test]
-fn two_writers_of_different_forms_do_not_remove_each_others_work() {
-    let folder = Folder::new();
-    let (path, start) = (folder.path(), &Barrier::new(2));
-    for round in 0..20 {
-        thread::scope(|scope| {
-            for per_shard in [1, 2] {
-                let mut is_first = true;
-                let meet = move |done, total| {
-                    if done == total && std::mem::take(&mut is_first) {
-                        start.wait();
-                    }
-                };
-                scope.spawn(move || save_and(&[round; 2], per_shard, path, meet).unwrap());
-            }
-        });
-        assert_eq!(loaded(path), [round; 2]);
-    }
-}
-
-#[test]
-fn a_hard_link_keeps_the_old_checkpoint() {
-    let folder = Folder::new();
-    let (path, link) = (folder.write(FILE, letters(&["o"])), folder.path().join("backup"));
-    fs::hard_link(&path, &link).unwrap();
-    save(b"n", 1, &path);
-    assert_eq!([loaded(&path), loaded(&link)], [b"n", b"o"]);
-}
-
-#[cfg(unix)]
-#[test]
-fn an_index_that_is_a_link_to_another_folder_is_refused() {
-    let (original, links) = (Folder::new(), Folder::new());
-    save(b"old", 1, original.path());
-    for name in names_in(&original) {
-        std::os::unix::fs::symlink(original.path().join(&name), links.path().join(&name)).unwrap();
-    }
-    let error = save_and(b"new", 1, links.path(), |_, _| {}).unwrap_err();
-    assert!(error.kind() == Io && error.to_string().contains("symbolic link"), "{error}");
-    assert_eq!([loaded(original.path()), loaded(links.path())], [b"old"; 2]);
-    assert_eq!(names_in(&links), names_in(&original));
 }
 
 #[test]

@@ -12,14 +12,13 @@ use std::time::SystemTime;
 
 use memlane_core::{Error, Result};
 
+use super::new_shards::NewShards;
 use crate::checkpoint::file::{self, FileVersion};
 use crate::checkpoint::folder::{self, numbered};
 use crate::checkpoint::index;
 use crate::file::AtomicFile;
+use crate::os;
 
-/// The most shards that are kept open and unpublished. Those have no name where the system allows, so
-/// a process that is killed leaves none of them behind.
-const MAX_UNPUBLISHED: usize = 32;
 const TAG_DIGITS: usize = 8;
 
 /// The two forms that a checkpoint can have at one place.
@@ -41,7 +40,10 @@ impl Destination {
             // `model.json` is the other form of no file.
             let owns_both =
                 has_ending(&name, "index") && has_ending(&name.with_extension(""), "safetensors");
-            let whole = if has_ending(&name, "index") { name.with_extension("") } else { name };
+            let whole = match has_ending(&name, "index") {
+                true => name.with_extension(""),
+                false => file_of_variant(&name).unwrap_or(name),
+            };
             return Self { whole, index, needs_index: true, owns_both };
         }
         let whole = if is_folder { path.join("model.safetensors") } else { path.to_owned() };
@@ -50,16 +52,21 @@ impl Destination {
     }
 
     pub(super) fn save_whole(&self, fill: impl FnOnce(&AtomicFile) -> Result<()>) -> Result<()> {
-        let file = AtomicFile::create(&self.whole)?;
         self.check_removable(&self.index)?;
+        let model = self.owns_both.then(|| self.old_weights()).flatten();
+        let file = AtomicFile::create_like(&self.whole, model.as_ref())?;
         fill(&file)?;
         if !self.owns_both {
             return file.publish();
         }
         file.sync()?;
-        let (old_index, old_shards) = (OtherForm::at(&self.index), self.listed_shards());
+        let _held = os::hold_until_replaced(&self.index);
+        let (old_index, mut old_shards) = (OtherForm::at(&self.index), self.listed_shards());
         file.publish()?;
         old_index.remove()?;
+        // If the single file is a link to a shard, that shard now holds the new checkpoint.
+        let written = fs::canonicalize(&self.whole).ok();
+        old_shards.retain(|path| fs::canonicalize(path).ok() != written);
         remove_shards(&old_shards);
         Ok(())
     }
@@ -69,7 +76,7 @@ impl Destination {
         &self,
         count: usize,
         encode: &dyn Fn(&[String]) -> Result<String>,
-        fill: &mut dyn FnMut(&mut NewShards) -> Result<()>,
+        fill: &mut dyn FnMut(&mut NewShards<'_>) -> Result<()>,
     ) -> Result<()> {
         self.check_removable(&self.whole)?;
         if self.index.is_symlink() {
@@ -85,12 +92,13 @@ impl Destination {
         if self.has_been_used() {
             stem = tagged(&stem);
         }
+        let model = self.old_weights();
         let (index, mut shards) = loop {
             let name = |number| format!("{stem}-{number:05}-of-{count:05}.safetensors");
             let names: Vec<_> = (1..=count).map(name).collect();
-            let index = AtomicFile::create(&self.index)?;
+            let index = AtomicFile::create_like(&self.index, model.as_ref())?;
             index.write_at(0, encode(&names)?.as_bytes())?;
-            let mut shards = NewShards::new(folder::of(&self.index), &names);
+            let mut shards = NewShards::new(folder::of(&self.index), &names, model.as_ref());
             match fill(&mut shards).and_then(|()| shards.publish()) {
                 // Another process has begun the first save at this place too.
                 Err(_) if shards.has_met_a_rival => stem = tagged(self.stem()?),
@@ -98,13 +106,20 @@ impl Destination {
             }
         };
         index.sync()?;
+        // Two savers that both read one index would leave the first one's shards for good.
+        let held = os::hold_until_replaced(&self.index);
         let (old_whole, mut old_shards) = (OtherForm::at(&self.whole), self.listed_shards());
         // An index whose shards are gone may list the very names that were free.
         old_shards.retain(|path| !shards.paths.contains(path));
         index.publish()?;
         shards.keep();
+        drop(held);
+        // First, since it may be a link to one of the shards.
+        if self.owns_both {
+            old_whole.remove()?;
+        }
         remove_shards(&old_shards);
-        if self.owns_both { old_whole.remove() } else { Ok(()) }
+        Ok(())
     }
 
     /// What the shards' names start with.
@@ -136,7 +151,8 @@ impl Destination {
         });
         folder::of(path) == folder::of(&self.index)
             && rest.is_some_and(|rest| {
-                rest.is_empty() || is_tag(rest.trim_start_matches(numbered::is_separator))
+                matches!(rest, "" | ".safetensors")
+                    || is_tag(rest.trim_start_matches(numbered::is_separator))
             })
     }
 
@@ -146,6 +162,14 @@ impl Destination {
         let names = index::read(&self.index).unwrap_or_default().into_keys();
         let paths = names.map(|name| folder::of(&self.index).join(name));
         paths.filter(|path| self.is_shard(path)).collect()
+    }
+
+    /// A file of the weights that this save replaces, whose owner and mode its new files get. Otherwise a
+    /// private checkpoint would become readable to all. A protected one stays, and is no model.
+    fn old_weights(&self) -> Option<File> {
+        let whole = self.owns_both.then(|| self.whole.clone());
+        let mut paths = whole.into_iter().chain(self.listed_shards());
+        paths.find_map(|path| check_writable(&path).and_then(|()| File::open(path)).ok())
     }
 
     /// Refuses to supersede the other form of the checkpoint if that is protected from writing.
@@ -158,58 +182,14 @@ impl Destination {
     }
 }
 
-/// Shards that no index lists yet. Dropping this removes them, unless they are kept.
-pub(super) struct NewShards {
-    paths: Vec<PathBuf>,
-    /// How many of those we have created.
-    claimed: usize,
-    unpublished: Vec<AtomicFile>,
-    has_met_a_rival: bool,
-}
-
-impl NewShards {
-    fn new(folder: &Path, names: &[String]) -> Self {
-        let paths = names.iter().map(|name| folder.join(name)).collect();
-        Self { paths, claimed: 0, unpublished: Vec::new(), has_met_a_rival: false }
-    }
-
-    /// Lets `fill` write the next shard.
-    pub(super) fn add(&mut self, fill: impl FnOnce(&AtomicFile) -> Result<()>) -> Result<()> {
-        if self.unpublished.len() == MAX_UNPUBLISHED {
-            self.publish()?;
-        }
-        let file = AtomicFile::create(&self.paths[self.claimed + self.unpublished.len()])?;
-        fill(&file).map(|()| self.unpublished.push(file))
-    }
-
-    fn publish(&mut self) -> Result<()> {
-        self.unpublished.iter().try_for_each(AtomicFile::sync)?;
-        for file in self.unpublished.drain(..) {
-            // Publishing alone would replace another writer's shard of the same name.
-            let path = &self.paths[self.claimed];
-            File::create_new(path).map_err(|cause| {
-                self.has_met_a_rival = cause.kind() == ErrorKind::AlreadyExists;
-                Error::io(format!("cannot write {path:?}"), cause)
-            })?;
-            self.claimed += 1;
-            file.publish()?;
-        }
-        Ok(())
-    }
-
-    fn keep(&mut self) {
-        self.claimed = 0;
-    }
-}
-
-impl Drop for NewShards {
-    fn drop(&mut self) {
-        self.paths[..self.claimed].iter().for_each(|path| drop(fs::remove_file(path)));
-    }
-}
-
 fn has_ending(path: &Path, ending: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(ending))
+}
+
+/// `model.fp16.safetensors` for `model.safetensors.index.fp16`.
+fn file_of_variant(index: &Path) -> Option<PathBuf> {
+    let (stem, variant) = index.file_name()?.to_str()?.split_once(".safetensors.index.")?;
+    Some(index.with_file_name(format!("{stem}.{variant}.safetensors")))
 }
 
 fn tagged(stem: &str) -> String {

@@ -3,6 +3,7 @@
 
 mod destination;
 mod encode;
+mod new_shards;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -11,12 +12,13 @@ use std::sync::Arc;
 
 use memlane_core::{Error, ErrorKind, Result};
 
-use self::destination::{Destination, NewShards};
+use self::destination::Destination;
 use self::encode::{Entry, Shard};
 use super::{Dtype, limits};
 use crate::context::{Activity, Stream};
 use crate::file::AtomicFile;
 use crate::memory::{View, tickets};
+use new_shards::NewShards;
 
 /// Saves tensors as safetensors, in one file or in shards with an index.
 ///
@@ -119,11 +121,12 @@ impl<'a> Writer<'a> {
     /// `model-00001-of-00002.safetensors`, and each later one adds a random tag, as in
     /// `model-5f0c21ab-00001-of-00002.safetensors`. The index is replaced last.
     ///
-    /// What is left of the old checkpoint is then removed: its shards, and its index or single file
-    /// if the new one has the other form. Saving to a file with no
+    /// What is left of the old checkpoint is then removed: the shards that its index lists and that
+    /// are named after it, and its index or single file if the new one has the other form. Saving to a file with no
     /// [`max_shard_bytes`](Self::max_shard_bytes) touches only that file.
     ///
-    /// Files are replaced as by [`Stream::save`]. An index that is a symbolic link is refused, since
+    /// Files are replaced as by [`Stream::save`], and those with new names get the owner and mode of
+    /// the old weights. An index that is a symbolic link is refused, since
     /// its target may serve another folder.
     ///
     /// # Errors
@@ -176,7 +179,7 @@ impl<'a> Writer<'a> {
             destination.save_whole(|file| fill(file, shard, 0))?;
         } else {
             let index = |names: &[String]| encode::index(&shards, names).map_err(refused);
-            destination.save_shards(shards.len(), &index, &mut |files: &mut NewShards| {
+            destination.save_shards(shards.len(), &index, &mut |files: &mut NewShards<'_>| {
                 shards.iter().try_fold(0, |before, shard| {
                     files.add(|file| fill(file, shard, before)).map(|()| before + shard.bytes())
                 })?;

@@ -23,6 +23,7 @@ tests![
         .on(&[Cpu])
         .when(has_attributes),
     a_hundred_shards_load_with_few_descriptors.on(&[Cpu]).isolated(),
+    a_hundred_shards_are_saved_with_few_descriptors.on(&[Cpu]).isolated(),
 ];
 
 /// Two tensors, of which only the end of the second tells the versions apart.
@@ -243,5 +244,16 @@ fn a_hundred_shards_load_with_few_descriptors(ctx: &Context) -> Outcome {
     let (outcome, found) = reload(ctx, FileLoader::new(ctx), &checkpoint)?;
     assert_refused(outcome, ErrorKind::InvalidData, &["model-00100-of-00100", "changed"]);
     assert_eq!(found, [0; 200]);
+    Ok(())
+}
+
+fn a_hundred_shards_are_saved_with_few_descriptors(ctx: &Context) -> Outcome {
+    let (folder, buffer) = (tempdir()?, DeviceBuffer::from_slice(ctx, &noise::<u8>(100, 1))?);
+    let views: Vec<_> = (0..100).map(|at| buffer.view(at..at + 1)).collect();
+    let limit = libc::rlimit { rlim_cur: 32, rlim_max: 32 };
+    // SAFETY: the call only reads `limit`, and the process is this test's own.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    super::writer::writer_of(&views)?.max_shard_bytes(1).save(ctx, &folder)?;
+    assert_eq!(Checkpoint::open(&folder)?.tensors().len(), 100);
     Ok(())
 }

@@ -28,7 +28,7 @@ fn assert_saves(stream: &Stream, views: &[View<'_, u8>], expected: &[Vec<u8>]) -
     assert_holds(&path, expected)
 }
 
-fn writer_of<'a>(views: &[View<'a, u8>]) -> Outcome<Writer<'a>> {
+pub(super) fn writer_of<'a>(views: &[View<'a, u8>]) -> Outcome<Writer<'a>> {
     let mut writer = Writer::new();
     for (number, view) in views.iter().enumerate() {
         writer.add(format!("{number:04}"), Dtype::U8, &[view.len()], *view)?;

@@ -36,6 +36,8 @@ const MIN_LONG: usize = 256 << 20;
 const BATCH_WHEN_BUSY: usize = 1 << 20;
 /// A lone thread's first batch, after which the device works beside it.
 const MIN_BATCH_ALONE: usize = 128 << 10;
+/// A short transfer has up to this many more batches than its size suggests, since the first are small.
+const SMALL_BATCHES: usize = 4;
 
 /// What the host does with a chunk, as far as that decides its size.
 #[derive(Clone, Copy)]
@@ -92,7 +94,9 @@ impl<'a> Plan<'a> {
         let (batch, count) = batches_for(bytes, chunk, min_batch, threads);
 
         let (slots, timeline) = (&stream.shared().slots, stream.timeline());
-        let share = slots.share(&timeline, (count * batch).min(bytes.next_multiple_of(batch)));
+        // With a slot for every batch, an upload need not wait for its stream.
+        let needed = bytes.next_multiple_of(batch) + SMALL_BATCHES * batch;
+        let share = slots.share(&timeline, (count * batch).min(needed));
         let mut largest_batch = batch;
         while largest_batch > MIN_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
             largest_batch /= 2;
@@ -199,6 +203,22 @@ impl Cuts {
 mod tests {
     use super::*;
     use crate::context::Device;
+
+    #[test]
+    fn an_upload_of_up_to_four_mebibytes_has_a_slot_for_every_batch() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        for (count, expect_stalls) in [(1, false), (2, false), (16, false), (2, true), (16, true)] {
+            let grain = Grain::Copy(Threads { count, expect_stalls, is_lone: false });
+            for bytes in (0..4 << 20).step_by(PAGE).flat_map(|bytes| [bytes + 1, bytes + PAGE]) {
+                let plan = Plan::new(ctx.stream(), bytes, grain);
+                let batches = plan.cut(grain, true).starts.len() - 1;
+                assert!(
+                    batches <= plan.slots,
+                    "{bytes} bytes on {count} threads: {batches} batches"
+                );
+            }
+        }
+    }
 
     #[test]
     fn chunks_tile_batches_and_batches_the_range_within_any_budget() {

@@ -11,6 +11,7 @@ tests![
     a_forgotten_registration_of_a_borrowed_slice_is_not_trusted.unclean(),
     a_short_upload_of_pinned_memory_does_not_wait_for_its_stream.gated(),
     a_short_upload_of_pinned_memory_does_not_wait_for_another_stream.gated(),
+    an_upload_of_up_to_four_mebibytes_does_not_wait_for_its_stream.gated().when(is_unwatched),
     a_download_into_a_slice_that_another_library_partly_registered_works.on(&[Cuda]),
     synchronize_waits_for_what_follows_an_unstaged_copy,
     a_burst_of_small_uploads_leaves_slots_for_large_ones.gated().when(is_unwatched),
@@ -82,6 +83,23 @@ fn a_short_upload_of_pinned_memory_does_not_wait_for_its_stream(ctx: &Context) -
 
 fn a_short_upload_of_pinned_memory_does_not_wait_for_another_stream(ctx: &Context) -> Outcome {
     upload_behind(ctx, &ctx.create_stream()?)
+}
+
+fn an_upload_of_up_to_four_mebibytes_does_not_wait_for_its_stream(ctx: &Context) -> Outcome {
+    let (kernels, data) = (Kernels::load(ctx)?, noise::<u8>(MIB + 1, 4).repeat(4));
+    let mut buffer = DeviceBuffer::from_slice(ctx, &data)?;
+    for threads in [1, 16] {
+        ctx.set_staging_threads(threads);
+        for len in [MIB + 1, 3 * MIB / 2, 3 * MIB, 4 * MIB] {
+            ctx.stream().synchronize()?;
+            let (gate, mut target) = (kernels.gate(ctx.stream())?, buffer.view_mut(..len));
+            ctx.stream().fill(&mut target, 9)?;
+            ctx.stream().upload(&data[..len], &mut target)?;
+            gate.assert_shut_and_open();
+            assert_same(&buffer.to_vec()?, &data, len);
+        }
+    }
+    Ok(())
 }
 
 fn synchronize_waits_for_what_follows_an_unstaged_copy(ctx: &Context) -> Outcome {

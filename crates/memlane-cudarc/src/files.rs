@@ -73,7 +73,8 @@ impl<'a> FileLoader<'a> {
         Self { progress: Box::new(report), ..self }
     }
 
-    /// Loads a whole file, or a pipe, into a new `CudaSlice`. The host never holds all of it.
+    /// Loads a whole file, or a pipe, into a new `CudaSlice`. The host never holds all of it, so a pipe
+    /// for a moment takes twice its size on the device.
     ///
     /// # Errors
     /// `Io`, with the path, if the file cannot be read or changes its size; `OutOfMemory`.

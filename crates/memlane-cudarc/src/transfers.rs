@@ -8,6 +8,7 @@
 //! rely on that: on the per-thread stream, or with tracking off, nothing else orders a reader on
 //! another thread. So a staged upload waits for its stream.
 
+use std::borrow::Cow;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,7 +65,7 @@ pub fn download<T: Pod>(
     call.check_events()?;
     // SAFETY: the address is that of `source`, as long as `target`, and is only read.
     unsafe {
-        if size_of_val(target) <= MAX_DIRECT_DOWNLOAD {
+        if size_of_val(target) <= MAX_DIRECT_DOWNLOAD && is_pageable(target) {
             call.download_directly(address, target)?;
         } else {
             call.visit(address, target.len(), |ours, source| ours.download(&source, target))?;
@@ -99,11 +100,12 @@ pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> R
     call.check_context(source)?;
     let (address, record) = source.device_ptr(stream);
     call.check_events()?;
+    let is_short = source.num_bytes() <= MAX_DIRECT_DOWNLOAD;
+    let mut vec = Vec::<T>::with_capacity(if is_short { source.len() } else { 0 });
     // SAFETY: the address and the length are those of `source`, which is only read. A download that
     // succeeds has written every element.
     let vec = unsafe {
-        if source.num_bytes() <= MAX_DIRECT_DOWNLOAD {
-            let mut vec = Vec::<T>::with_capacity(source.len());
+        if is_short && is_pageable(vec.spare_capacity_mut()) {
             call.download_directly(address, &mut vec.spare_capacity_mut()[..source.len()])?;
             vec.set_len(source.len());
             vec
@@ -117,6 +119,20 @@ pub fn to_vec<T: Pod>(stream: &Arc<CudaStream>, source: &impl DevicePtr<T>) -> R
         }
     };
     call.end(record).map(|()| vec)
+}
+
+/// Only such a slice is left to the driver. It would use any other only when the stream gets there, and
+/// where a registration was leaked it would copy the pages that those addresses once had.
+fn is_pageable<T>(slice: &[T]) -> bool {
+    slice.memory_type() == MemoryType::Host
+}
+
+/// The slice itself, or else a copy, unless that is not pageable either.
+fn made_pageable<T: Pod>(slice: &[T]) -> Option<Cow<'_, [T]>> {
+    if is_pageable(slice) {
+        return Some(Cow::Borrowed(slice));
+    }
+    Some(Cow::Owned(slice.to_vec())).filter(|copy| is_pageable(copy))
 }
 
 fn check_lengths(source: usize, target: usize) -> Result<()> {
@@ -136,10 +152,12 @@ impl Call<'_> {
         let bytes = size_of_val(source);
         // Long enough for the end of an earlier upload, and short beside the driver's own copy.
         let grace = Duration::from_nanos(bytes as u64 / 64);
+        let is_short =
+            bytes <= MAX_DIRECT_UPLOAD || (bytes < MIN_UNBUFFERED && self.stays_busy(grace));
         // SAFETY: the address is that of `target`, as long as `source`, and was taken for writing.
         unsafe {
-            if bytes <= MAX_DIRECT_UPLOAD || (bytes < MIN_UNBUFFERED && self.stays_busy(grace)) {
-                self.upload_directly(bytemuck::cast_slice(source), address)?;
+            if let Some(pageable) = is_short.then(|| made_pageable(source)).flatten() {
+                self.upload_directly(bytemuck::cast_slice(&pageable), address)?;
             } else {
                 self.visit(address, source.len(), |ours, mut target| {
                     ours.upload(source, &mut target)?;
@@ -151,15 +169,12 @@ impl Call<'_> {
     }
 
     /// # Safety
-    /// The stream may write as many bytes at `address` as `source` has.
+    /// The stream may write as many bytes at `address` as `source` has, which is pageable.
     unsafe fn upload_directly(&self, source: &[u8], address: u64) -> Result<()> {
         let (ctx, is_buffered) = context_and_buffering(self.stream.context())?;
         if source.is_empty() {
             return Ok(());
         }
-        // The device would read pinned or managed memory only when the stream gets there.
-        let pageable = (source.memory_type() != MemoryType::Host).then(|| source.to_vec());
-        let source = pageable.as_deref().unwrap_or(source);
         // SAFETY: the caller's promise. The driver has buffered `source` when it returns, or else
         // the copy is waited for.
         unsafe { result::memcpy_htod_async(address, source, self.stream.cu_stream()) }
@@ -170,16 +185,16 @@ impl Call<'_> {
     }
 
     /// # Safety
-    /// The stream may read as many elements at `address` as `target` has, and any bytes are a `T`.
+    /// The stream may read as many elements at `address` as `target` has, which is pageable. Any bytes
+    /// are a `T`.
     unsafe fn download_directly<T>(&self, address: u64, target: &mut [T]) -> Result<()> {
         let (ctx, is_buffered) = context_and_buffering(self.stream.context())?;
         if size_of_val(target) == 0 {
             return Ok(());
         }
-        let driver_waits = is_buffered && target.memory_type() == MemoryType::Host;
         // SAFETY: the caller's promise, and either the driver or we wait for the copy.
         unsafe { result::memcpy_dtoh_async(target, address, self.stream.cu_stream()) }
-            .and_then(|()| if driver_waits { Ok(()) } else { self.stream.synchronize() })
+            .and_then(|()| if is_buffered { Ok(()) } else { self.stream.synchronize() })
             .map_err(from_cudarc)?;
         interop::count_transfer(&ctx, false, size_of_val(target));
         Ok(())

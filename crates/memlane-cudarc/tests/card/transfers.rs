@@ -1,7 +1,7 @@
 //! Transfers of memory that cudarc owns.
 
 use anyhow::Result;
-use cudarc::driver::{CudaContext, CudaSlice};
+use cudarc::driver::{CudaContext, CudaSlice, sys};
 use memlane::prelude::*;
 use memlane_cudarc::{FileLoader, download, from_file, from_slice, load_into, to_vec, upload};
 
@@ -13,6 +13,7 @@ pub(crate) const TESTS: Tests<CardTest> = tests![
     transfers_obey_cudarcs_events,
     a_short_upload_does_not_wait_for_a_busy_stream,
     pinned_memory_is_done_with_when_a_call_returns,
+    a_short_download_into_a_partly_registered_slice_works,
     a_loader_reports_progress_with_direct_io_or_without,
     unequal_lengths_are_refused_and_change_nothing,
     files_of_any_size_load,
@@ -97,6 +98,21 @@ fn pinned_memory_is_done_with_when_a_call_returns(card: &Card) -> Result<()> {
         download(&stream, &slice, &mut pinned[..])?;
         assert_eq!(pinned[len - 1], 1, "{len} elements");
     }
+    Ok(())
+}
+
+/// The driver refuses such a slice. It would also copy the old pages of a registration that was leaked.
+fn a_short_download_into_a_partly_registered_slice_works(card: &Card) -> Result<()> {
+    let (stream, data) = (card.theirs.new_stream()?, vec![5_u8; 64 << 10]);
+    let (slice, mut back) = (from_slice(&stream, &data)?, vec![0_u8; data.len()]);
+    // SAFETY: the registration ends before the `Vec` does.
+    unsafe {
+        sys::cuMemHostRegister_v2(back.as_mut_ptr().cast(), data.len() / 2, 0).result()?;
+        let downloaded = download(&stream, &slice, &mut back);
+        sys::cuMemHostUnregister(back.as_mut_ptr().cast()).result()?;
+        downloaded?;
+    }
+    assert!(back == data);
     Ok(())
 }
 

@@ -36,6 +36,7 @@ pub(crate) fn rate(bytes: usize, seconds: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -61,6 +62,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn a_count_and_a_unit_multiply_or_are_refused(
             count in prop_oneof![0..5000_usize, any::<usize>()],

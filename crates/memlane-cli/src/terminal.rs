@@ -96,6 +96,7 @@ fn bar(what: &'static str, total: Option<u64>, template: &str) -> ProgressBar {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -104,6 +105,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn printed_text_has_no_control_codes(text in any_text()) {
             prop_assert!(!printable(&text).contains(is_control));

@@ -197,13 +197,15 @@ fn a_loop_past_the_default_limit_stops_calling_the_driver(ctx: &Context) -> Outc
             steps(1)?;
             thread::sleep(Duration::from_millis(20));
         }
-        steps(10)?;
+        steps(9)?;
+        let last_step = Instant::now();
+        steps(1)?;
         assert_eq!(driver_calls(&ctx), before, "with {parts} buffers");
 
         // Small allocations do not keep the large ones' memory.
-        let (stopped, limit) = (Instant::now(), ctx.cache_limit());
+        let limit = ctx.cache_limit();
         eventually(&ctx, |stats| unwritten(&ctx, 20 * MIB).is_ok() && stats.cached_bytes <= limit);
-        assert!(stopped.elapsed() > Duration::from_secs(1), "it was not kept for long");
+        assert!(last_step.elapsed() > Duration::from_secs(1), "it was not kept for long");
     }
     Ok(())
 }

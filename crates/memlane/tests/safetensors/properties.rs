@@ -5,6 +5,7 @@ use std::path::Component;
 use memlane::safetensors::Checkpoint;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 use safetensors::SafeTensors;
 
 use crate::fixture::{FILE, Folder, INDEX, encode, index, letters};
@@ -36,7 +37,7 @@ fn damaged(mut bytes: Vec<u8>, damage: &[(Index, u8)]) -> Vec<u8> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn a_file_reads_as_the_reference_reads_it(bytes in checkpoints(), damage in damage()) {

@@ -170,7 +170,7 @@ fn removing_the_wait_before_unmapping_is_caught(ctx: &Context) -> Outcome {
     (0..2).try_for_each(|seed| sound(seed).run(ctx.device()))?;
     println!("{PASSED}");
     let without = Some(Safeguard::WaitBeforeUnmap);
-    let outcome = (0..2).try_for_each(|seed| Program { without, ..sound(seed) }.run(ctx.device()));
+    let outcome = (0..50).try_for_each(|seed| Program { without, ..sound(seed) }.run(ctx.device()));
     outcome.inspect_err(|failure| println!("{failure}"))
 }
 

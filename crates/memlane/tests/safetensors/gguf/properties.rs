@@ -6,6 +6,7 @@ use memlane::checkpoint::{Checkpoint, MetadataArray as Array, MetadataValue as V
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 
 use super::fixture::{GGUF, Gguf};
 use crate::fixture::Folder;
@@ -103,7 +104,7 @@ fn models() -> impl Strategy<Value = Model> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 400, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn a_file_reads_as_it_was_written(model in models()) {

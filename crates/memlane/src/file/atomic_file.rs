@@ -53,8 +53,8 @@ impl AtomicFile {
         Self::create_like(path, None)
     }
 
-    /// The same for a file that supersedes `model` under another name. If nothing is at `path`, it gets
-    /// that file's owner and attributes where it may, and in any case its mode.
+    /// The same for a file that supersedes `model` under another name. If nothing is at `path`, it
+    /// [inherits](os::inherit_attributes) from that file.
     pub(crate) fn create_like(path: &Path, model: Option<&File>) -> Result<Self> {
         Self::open(path, model).map_err(|cause| cannot_write(path, cause))
     }
@@ -64,12 +64,7 @@ impl AtomicFile {
         let (temp, method) = match existing {
             Existing::Nothing => {
                 let temp = TempFile::for_new_file(&folder)?;
-                if let Some(model) =
-                    model.filter(|it| os::copy_attributes(it, temp.file()).is_err())
-                {
-                    // A mount that refuses this too gives every file the same mode.
-                    let _ = temp.file().set_permissions(model.metadata()?.permissions());
-                }
+                model.map_or(Ok(()), |model| os::inherit_attributes(model, temp.file()))?;
                 (temp, Method::Rename)
             }
             Existing::Named(old) => {

@@ -22,7 +22,7 @@ pub(super) struct Destination {
 /// What is at a destination now.
 pub(super) enum Existing {
     Nothing,
-    /// A regular file, opened for writing.
+    /// A regular file that may be written or replaced.
     Named(File),
     /// A regular file behind a descriptor, as in `/dev/fd/3`. Whoever holds that would not see a
     /// file that was renamed over it, and it may have no name at all.
@@ -60,7 +60,11 @@ impl Destination {
 /// Opens a file as `fs::write` does, but does not empty it. Linux protects other users' files in
 /// shared folders only from opens that could create one.
 fn open_to_write(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).open(path)
+    match File::options().write(true).create(true).truncate(false).open(path) {
+        // A program that is running may be replaced, though not written to.
+        Err(cause) if cause.kind() == ErrorKind::ExecutableFileBusy => File::open(path),
+        outcome => outcome,
+    }
 }
 
 /// Follows the last part of a path while that is a symlink, even to a file that does not exist yet.

@@ -25,6 +25,29 @@ pub(crate) fn copy_attributes(old: &File, new: &File) -> io::Result<()> {
     new.set_len(0)
 }
 
+/// Gives `new` as much as this user may of the owner, group, ACL and mode of `old`, which it supersedes
+/// under another name. Its owner may write to it, whatever `old` allows.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub(crate) fn inherit_attributes(old: &File, new: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+        let wanted = old.metadata()?;
+        let _ = fchown(new, Some(wanted.uid()), None);
+        let _ = fchown(new, None, Some(wanted.gid()));
+        #[cfg(any(target_os = "linux", target_os = "macos"))]
+        let _ = system::copy_extended(old, new);
+        let mut mode = wanted.mode() & 0o777 | 0o200;
+        if new.metadata()?.gid() != wanted.gid() {
+            // Another group gets no more than anyone.
+            mode &= 0o707 | mode << 3;
+        }
+        // A mount that refuses gives every file the same mode.
+        let _ = new.set_permissions(PermissionsExt::from_mode(mode));
+    }
+    Ok(())
+}
+
 /// A hash of a file's extended attributes, which on Linux include its ACL and security label. `None`
 /// if they cannot be read.
 #[cfg(feature = "safetensors")]

@@ -76,20 +76,17 @@ pub(crate) fn open_log(_path: &Path, _opened: &File) -> io::Result<Option<File>>
     Ok(None)
 }
 
-#[cfg(feature = "safetensors")]
-pub(crate) use system::hold_until_replaced;
-pub(crate) use system::{create_unnamed, exclude_other_savers, link_unnamed};
+pub(crate) use system::{create_unnamed, link_unnamed};
 
 #[cfg(target_os = "linux")]
 mod system {
     use std::ffi::CString;
     use std::fs::{self, File};
+    use std::io;
     use std::os::fd::AsRawFd;
     use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::OpenOptionsExt;
     use std::path::Path;
-    use std::time::Duration;
-    use std::{io, thread};
 
     /// Linking by the descriptor alone needs a privilege, and linking by this path does not.
     fn path_of(file: &File) -> String {
@@ -113,48 +110,6 @@ mod system {
             _ => Err(io::Error::last_os_error()),
         }
     }
-
-    /// Waits for any other saver that is copying into this file, and keeps the next out until `file`
-    /// is closed.
-    pub(crate) fn exclude_other_savers(file: &File) {
-        lock(file, libc::off_t::MAX - 1);
-    }
-
-    /// Waits for any other saver that holds the file at `path`, and keeps the next out until the result
-    /// is dropped. So a saver that reads the file and then replaces it knows what it has replaced.
-    #[cfg(feature = "safetensors")]
-    pub(crate) fn hold_until_replaced(path: &Path) -> Option<File> {
-        use std::os::unix::fs::MetadataExt;
-        /// The bound is for a file system whose inode numbers do not last.
-        const TRIES: usize = 1024;
-        let id = |found: fs::Metadata| (found.dev(), found.ino());
-        let opened = (0..TRIES).map_while(|_| File::options().write(true).open(path).ok());
-        // The holder may go on to copy into the file, which takes the other lock.
-        let mut held = opened.inspect(|file| lock(file, libc::off_t::MAX - 2));
-        held.find(|file| file.metadata().map(id).ok() == fs::metadata(path).map(id).ok())
-    }
-
-    /// Locks one byte far past any end, which tells the lock from one of the program's own: waiting
-    /// for that could take for ever.
-    fn lock(file: &File, byte: libc::off_t) {
-        let ask = |command| {
-            // SAFETY: zeros are a valid `flock`, which is all the memory that these commands use.
-            unsafe {
-                let mut lock: libc::flock = std::mem::zeroed();
-                (lock.l_type, lock.l_start, lock.l_len) = (libc::F_WRLCK as _, byte, 1);
-                match libc::fcntl(file.as_raw_fd(), command, &raw mut lock) {
-                    0 => Ok(lock),
-                    _ => Err(io::Error::last_os_error()),
-                }
-            }
-        };
-        // Asking names the holder's range, or leaves ours if the holder has just gone.
-        while ask(libc::F_OFD_SETLK).is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
-            && ask(libc::F_OFD_GETLK).is_ok_and(|holder| holder.l_start == byte)
-        {
-            thread::sleep(Duration::from_millis(1));
-        }
-    }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -169,12 +124,5 @@ mod system {
 
     pub(crate) fn link_unnamed(_file: &File, _name: &Path) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn exclude_other_savers(_file: &File) {}
-
-    #[cfg(feature = "safetensors")]
-    pub(crate) fn hold_until_replaced(_path: &Path) -> Option<File> {
-        None
     }
 }

@@ -187,6 +187,15 @@ fn new_files_get_the_mode_of_the_checkpoint_that_they_replace() {
             assert_eq!(mode & 0o777, 0o740, "{name}");
         }
     }
+    // Protected shards stay. Their heirs are as private, but can be replaced in their turn.
+    save(b"ab", 1, folder.path());
+    for name in names_in(&folder).iter().filter(|&name| name != INDEX) {
+        fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o500)).unwrap();
+    }
+    save(b"cd", 1, folder.path());
+    let checkpoint = Checkpoint::open(folder.path()).unwrap();
+    let mode = fs::metadata(checkpoint.tensors()[0].path()).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o700);
 }
 
 #[cfg(target_os = "linux")]
@@ -194,12 +203,17 @@ fn new_files_get_the_mode_of_the_checkpoint_that_they_replace() {
 fn two_saves_at_once_leave_no_shard_that_the_index_does_not_list() {
     let folder = Folder::new();
     let (path, start) = (folder.path(), &Barrier::new(2));
-    save(b"ab", 1, path);
     for round in 0..40 {
-        let meet = |done, total| _ = (done == total).then(|| start.wait());
+        // Some are the first at their place.
+        if round % 2 == 0 {
+            names_in(&folder).iter().for_each(|name| fs::remove_file(path.join(name)).unwrap());
+        }
+        // A save that meets a rival starts again, and reports again.
+        let mut is_first = true;
+        let meet = move |_, _| _ = std::mem::take(&mut is_first).then(|| start.wait());
         thread::scope(|scope| {
             for _ in 0..2 {
-                scope.spawn(|| save_and(&[round], 1, &path.join(INDEX), meet).unwrap());
+                scope.spawn(move || save_and(&[round], 1, &path.join(INDEX), meet).unwrap());
             }
         });
         assert_eq!((loaded(path), names_in(&folder).len()), (vec![round], 2));

@@ -3,6 +3,9 @@
 //! Several files cannot be renamed at once. So a shard's name is never used for other contents, and
 //! one rename, of the index, switches to the new set. A reader that still has the old index finds the
 //! old shards, or finds them gone.
+//!
+//! Savers take turns to switch and to clear up. Otherwise two that read the same old index would leave
+//! the first one's shards for good, and one could remove the file that another had just published.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -17,7 +20,7 @@ use crate::checkpoint::file::{self, FileVersion};
 use crate::checkpoint::folder::{self, numbered};
 use crate::checkpoint::index;
 use crate::file::AtomicFile;
-use crate::os;
+use crate::os::FolderLock;
 
 const TAG_DIGITS: usize = 8;
 
@@ -60,8 +63,10 @@ impl Destination {
             return file.publish();
         }
         file.sync()?;
-        let _held = os::hold_until_replaced(&self.index);
-        let (old_index, mut old_shards) = (OtherForm::at(&self.index), self.listed_shards());
+        let _turn = FolderLock::wait(folder::of(&self.index));
+        let old_index = OtherForm::at(&self.index);
+        let mut old_shards =
+            if old_index.version.is_some() { self.listed_shards() } else { Vec::new() };
         file.publish()?;
         old_index.remove()?;
         // If the single file is a link to a shard, that shard now holds the new checkpoint.
@@ -106,20 +111,18 @@ impl Destination {
             }
         };
         index.sync()?;
-        // Two savers that both read one index would leave the first one's shards for good.
-        let held = os::hold_until_replaced(&self.index);
+        let _turn = FolderLock::wait(folder::of(&self.index));
         let (old_whole, mut old_shards) = (OtherForm::at(&self.whole), self.listed_shards());
         // An index whose shards are gone may list the very names that were free.
         old_shards.retain(|path| !shards.paths.contains(path));
         index.publish()?;
         shards.keep();
-        drop(held);
         // First, since it may be a link to one of the shards.
-        if self.owns_both {
-            old_whole.remove()?;
+        let removed = if self.owns_both { old_whole.remove() } else { Ok(()) };
+        if removed.is_ok() || !self.whole.is_symlink() {
+            remove_shards(&old_shards);
         }
-        remove_shards(&old_shards);
-        Ok(())
+        removed
     }
 
     /// What the shards' names start with.
@@ -165,11 +168,11 @@ impl Destination {
     }
 
     /// A file of the weights that this save replaces, whose owner and mode its new files get. Otherwise a
-    /// private checkpoint would become readable to all. A protected one stays, and is no model.
+    /// private checkpoint would become readable to all.
     fn old_weights(&self) -> Option<File> {
         let whole = self.owns_both.then(|| self.whole.clone());
         let mut paths = whole.into_iter().chain(self.listed_shards());
-        paths.find_map(|path| check_writable(&path).and_then(|()| File::open(path)).ok())
+        paths.find_map(|path| file::open(&path).ok().map(|(file, _)| file))
     }
 
     /// Refuses to supersede the other form of the checkpoint if that is protected from writing.

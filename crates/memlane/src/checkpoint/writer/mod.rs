@@ -125,8 +125,8 @@ impl<'a> Writer<'a> {
     /// are named after it, and its index or single file if the new one has the other form. Saving to a file with no
     /// [`max_shard_bytes`](Self::max_shard_bytes) touches only that file.
     ///
-    /// Files are replaced as by [`Stream::save`], and those with new names get the owner and mode of
-    /// the old weights. An index that is a symbolic link is refused, since
+    /// Files are replaced as by [`Stream::save`], and those with new names get the mode of the old
+    /// weights, and if possible their owner and group. An index that is a symbolic link is refused, since
     /// its target may serve another folder.
     ///
     /// # Errors

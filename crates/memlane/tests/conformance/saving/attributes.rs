@@ -6,6 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, chown};
 
+use memlane::checkpoint::{Dtype, Writer};
+
 use super::*;
 
 tests![
@@ -13,6 +15,7 @@ tests![
     a_new_file_gets_the_mode_that_any_would.on(&[Cpu]),
     a_replaced_file_keeps_its_owner_and_group.on(&[Cpu]).when(is_root),
     a_file_that_another_user_shares_stays_theirs.on(&[Cpu]).when(is_root),
+    new_shards_keep_the_group_of_a_checkpoint_that_another_user_shares.on(&[Cpu]).when(is_root),
     set_id_bits_fare_as_in_a_plain_write.on(&[Cpu]),
     extended_attributes_and_the_acl_are_kept.on(&[Cpu]).when(has_acls),
     a_folders_default_acl_reaches_only_new_files.on(&[Cpu]).when(has_acls),
@@ -107,6 +110,27 @@ fn a_file_that_another_user_shares_stays_theirs(ctx: &Context) -> Outcome {
         unprivileged(|| save(ctx, b"new", &path))?;
         assert_eq!((fs::metadata(&path)?.uid(), fs::read(&path)?), (0, b"new".to_vec()));
         assert_eq!(names_in(&folder)?, ["data.bin"]);
+    }
+    Ok(())
+}
+
+fn new_shards_keep_the_group_of_a_checkpoint_that_another_user_shares(ctx: &Context) -> Outcome {
+    const TEAM: u32 = 3000;
+    let ((folder, old), buffer) = (old_file(0o660)?, DeviceBuffer::from_slice(ctx, &[1_u8])?);
+    chown(&old, Some(2001), Some(TEAM))?;
+    let mut writer = Writer::new();
+    writer.add("a", Dtype::U8, &[1], buffer.view(..))?;
+    writer.add("b", Dtype::U8, &[1], buffer.view(..))?;
+    on_a_thread(|| {
+        // SAFETY: the call reads one id, and changes only this thread and those that it starts.
+        assert_eq!(unsafe { libc::syscall(libc::SYS_setgroups, 1, &TEAM) }, 0);
+        unprivileged(|| writer.max_shard_bytes(1).save(ctx, &old))
+    })?;
+    let names = names_in(&folder)?;
+    assert_eq!(names.len(), 3);
+    for name in names {
+        let found = fs::metadata(folder.path().join(&name))?;
+        assert_eq!((found.gid(), found.mode() & 0o777), (TEAM, 0o660), "{name}");
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::process::{Command, Stdio};
 
 use super::*;
 
@@ -13,6 +14,7 @@ tests![
     any_path_fares_as_in_a_plain_write.on(&[Cpu]),
     a_device_or_a_socket_is_refused_and_stays.on(&[Cpu]),
     a_file_in_a_read_only_folder_is_written_but_a_new_one_is_refused.on(&[Cpu]),
+    a_program_that_is_running_is_replaced.on(&[Cpu]),
     the_longest_path_is_written.on(&[Cpu]),
     a_relative_path_works_where_its_absolute_form_would_not.on(&[Cpu]).isolated(),
     a_relative_path_holds_when_the_working_directory_changes.on(&[Cpu]).isolated(),
@@ -98,6 +100,18 @@ fn deep_folder(top: &Path, len: usize) -> Outcome<PathBuf> {
     path.push("d".repeat(len - path.as_os_str().len() - 1));
     fs::create_dir_all(&path)?;
     Ok(path)
+}
+
+/// A plain write is refused, but a rename does the program no harm.
+fn a_program_that_is_running_is_replaced(ctx: &Context) -> Outcome {
+    let folder = tempfile::tempdir_in(env::current_exe()?.with_file_name(""))?;
+    let path = folder.path().join("cat");
+    fs::copy("/bin/cat", &path)?;
+    let mut program = Command::new(&path).stdin(Stdio::piped()).spawn()?;
+    save(ctx, b"new", &path)?;
+    assert!(program.wait()?.success());
+    assert_eq!(fs::read(&path)?, b"new");
+    Ok(())
 }
 
 fn the_longest_path_is_written(ctx: &Context) -> Outcome {

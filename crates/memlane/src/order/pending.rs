@@ -97,8 +97,9 @@ impl Pending {
         self.is_only_on(except)
     }
 
-    /// Blocks until the memory is free to use. Nobody wants the work's results.
+    /// Blocks until the memory is free to use. Nobody wants the work's results. One wait's error does
+    /// not skip the others.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.iter().try_for_each(Stamp::wait_for_end)
+        self.iter().map(Stamp::wait_for_end).fold(Ok(()), Result::and)
     }
 }

@@ -110,8 +110,9 @@ impl Tracker {
 
     fn wait_slowly(&self, range: &Range<usize>, write: bool) -> Result<()> {
         let earlier = self.overlapping(range, |writes| write || writes);
-        earlier.results.iter().try_for_each(Stamp::wait)?;
-        earlier.others.wait()?;
+        // All are waited for, even after an error, since the caller may free the memory next.
+        let results = earlier.results.iter().map(Stamp::wait).fold(Ok(()), Result::and);
+        results.and(earlier.others.wait())?;
         self.edit(|_| {});
         Ok(())
     }

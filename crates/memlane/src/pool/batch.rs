@@ -30,7 +30,7 @@ impl Pool {
         let mut blocks: Vec<Option<Block>> = sizes.iter().map(|_| None).collect();
         for group in groups.chain((!apart.is_empty()).then_some(&apart[..])) {
             let parts: Vec<usize> = group.iter().map(|&at| rounded[at]).collect();
-            let request = self.request(parts.iter().sum());
+            let request = self.request(arena, parts.iter().sum());
             let request = match parts[0] < bound {
                 true => Request { class: Class::Small, page: 0, ..request },
                 false => self.sizing.for_batch(request),

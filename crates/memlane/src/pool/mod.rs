@@ -193,9 +193,10 @@ impl Pool {
     }
 
     #[inline]
-    fn request(&self, size: usize) -> Request {
+    fn request(&self, arena: &Arena, size: usize) -> Request {
         let accounting = &self.accounting;
-        self.sizing.request(size, accounting.reserved.load(Relaxed), accounting.limit.load(Relaxed))
+        let (reserved, limit) = (accounting.reserved.load(Relaxed), accounting.limit.load(Relaxed));
+        self.sizing.request(size, reserved, limit, || self.address_space_for(arena).is_some())
     }
 
     /// Hands out a block for `bytes`, which is not 0.
@@ -203,7 +204,8 @@ impl Pool {
         let mut block = match self.allocate_at_hand(arena, bytes) {
             Some(block) => block,
             None => {
-                let block = self.refill(arena, self.request(self.sizing.round(bytes)), bytes)?;
+                let block =
+                    self.refill(arena, self.request(arena, self.sizing.round(bytes)), bytes)?;
                 self.accounting.add_live(bytes);
                 block
             }
@@ -216,7 +218,7 @@ impl Pool {
     /// Nothing here takes the block's address, so once inlined it stays in registers.
     #[inline(always)]
     pub(crate) fn allocate_at_hand(&self, arena: &Arena, bytes: usize) -> Option<Block> {
-        let request = self.request(self.sizing.round(bytes));
+        let request = self.request(arena, self.sizing.round(bytes));
         let mut state = arena.lock();
         let node = state.take_node(request)?;
         self.accounting.add_live(bytes);

@@ -13,6 +13,7 @@ use super::tlsf::{Extent, Memory, Run};
 use super::virtual_memory::{self, AddressRange};
 use super::{Arena, Block, Pool};
 use crate::backend::Gate;
+use crate::os;
 use crate::sync::Mutex;
 
 /// One range has this many times the device's memory in addresses, which cost nothing.
@@ -25,7 +26,7 @@ pub(super) struct AddressSpace {
     granule: usize,
     holes: Mutex<Holes>,
     ranges: Mutex<Vec<AddressRange>>,
-    /// Whether the system has refused a range, as it does under a limit on addresses.
+    /// Whether a further range is not to be had, as under a limit on addresses.
     exhausted: AtomicBool,
 }
 
@@ -60,6 +61,11 @@ impl AddressSpace {
                 return Ok(placement);
             }
             let bytes = self.gate.capabilities.total_memory.saturating_mul(RANGE_FACTOR);
+            // The rest of the process needs addresses too.
+            if bytes > os::max_addresses() / 2 {
+                self.exhausted.store(true, Relaxed);
+                return Ok(None);
+            }
             match AddressRange::reserve(&self.gate, (bytes / self.granule + 2) * self.granule) {
                 Ok(range) => {
                     self.add_hole(self.usable(&range));
@@ -150,7 +156,7 @@ impl Pool {
             };
             let mut transit = self.accounting.transits.begin();
             let mut runs = Vec::new();
-            let mapped = self.map_holes(space, &placement, request.page, evict, &mut runs);
+            let mapped = self.map_holes(space, &placement, request, evict, &mut runs);
             placement.holes[runs.len()..].iter().for_each(|hole| space.add_hole(hole.clone()));
             transit.moved = !runs.is_empty();
 
@@ -182,7 +188,7 @@ impl Pool {
         &self,
         space: &AddressSpace,
         placement: &Placement,
-        largest_page: usize,
+        request: Request,
         evict: Evict<'_>,
         runs: &mut Vec<Run>,
     ) -> Result<bool> {
@@ -193,7 +199,7 @@ impl Pool {
             }
         }
         let outcome = placement.holes.iter().try_for_each(|hole| {
-            let pages = placement.pages(hole, largest_page, space.granule);
+            let pages = placement.pages(hole, request.page, space.granule);
             // SAFETY: the placement has claimed the hole, so nothing is mapped there.
             while let Err(error) = unsafe { virtual_memory::map(&space.gate, hole.start, &pages) } {
                 if error.kind() != ErrorKind::OutOfMemory || !evict(left, &placement.block)? {
@@ -206,6 +212,6 @@ impl Pool {
             Ok(())
         });
         accounting.unreserve(left);
-        Ok(self.unless_refused(outcome)?.is_some())
+        Ok(self.unless_refused(request.size, outcome)?.is_some())
     }
 }

@@ -164,7 +164,7 @@ impl Pool {
         let (accounting, start) = (&self.accounting, Instant::now());
         let mut refused = false;
         for _ in (0..).take_while(|&tries| tries < MIN_RETRIES || start.elapsed() < RETRY_TIMEOUT) {
-            let (moves, refusals) = (accounting.transits.moves(), self.refusals.lock().0);
+            let (moves, refusals) = (accounting.transits.moves(bytes), self.refusals.lock().0);
             if let Some(found) = attempt()? {
                 return Ok(found);
             }
@@ -175,7 +175,7 @@ impl Pool {
             }
             let could_fit =
                 accounting.live().saturating_add(bytes) <= accounting.limit.load(Relaxed);
-            if !(could_fit && threads::may_wait() && accounting.transits.any_since(moves)) {
+            if !(could_fit && threads::may_wait() && accounting.transits.any_since(bytes, moves)) {
                 break;
             }
         }
@@ -233,11 +233,12 @@ impl Pool {
         if bytes > accounting.limit.load(Relaxed).min(total) {
             return Err(self.out_of_memory(bytes));
         }
-        let mut attempt = || match accounting.reserve(uncounted, uncounted) {
-            Some(_) => {
-                self.unless_refused(allocate().inspect_err(|_| accounting.unreserve(uncounted)))
+        let mut attempt = || {
+            let _transit = accounting.transits.begin();
+            if accounting.reserve(uncounted, uncounted).is_none() {
+                return Ok(None);
             }
-            None => Ok(None),
+            self.unless_refused(bytes, allocate().inspect_err(|_| accounting.unreserve(uncounted)))
         };
         let mut made = attempt()?;
         // Idle memory goes first, and no more of it than is needed.

@@ -299,9 +299,9 @@ fn choose_excess(
 
 impl Cache for Pool {
     fn give_way(&self, wait: bool) -> bool {
-        let before = self.accounting.transits.moves();
+        let before = self.accounting.transits.moves(usize::MAX);
         // The caller has an error of its own to report.
         let _ = self.trim_with(wait && threads::may_wait());
-        self.accounting.transits.moves() != before
+        self.accounting.transits.moves(usize::MAX) != before
     }
 }

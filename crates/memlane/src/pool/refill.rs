@@ -9,6 +9,7 @@ use super::selection::Selection;
 use super::sizing::{Class, Request};
 use super::tlsf::{Cached, Extent, Memory};
 use super::{Arena, Block, Pool};
+use crate::os::HUGE_PAGE;
 
 /// Past this many parked bytes, a stream reuses them, and so waits for other streams, rather than grow.
 const MAX_PARKED: usize = 256 << 20;
@@ -123,7 +124,9 @@ impl Pool {
     /// Whether cached memory may move to the heap that serves a request.
     pub(super) fn suits(&self, request: Request, cached: &Cached<'_>) -> bool {
         if cached.is_slab {
-            return request.suits_slab(cached.range.len());
+            // A small block that lives on would keep all of a large one.
+            let is_too_large = request.class == Class::Small && cached.range.len() > HUGE_PAGE;
+            return request.suits_slab(cached.range.len()) && !is_too_large;
         }
         cached.largest_page() <= request.class.largest_page().max(self.sizing.granule.unwrap_or(0))
     }
@@ -202,7 +205,7 @@ impl Pool {
             return Ok(None);
         };
         let made = self.upstream.allocate(bytes).inspect_err(|_| self.accounting.unreserve(bytes));
-        let Some(slab) = self.unless_refused(made)? else {
+        let Some(slab) = self.unless_refused(request.size, made)? else {
             return Ok(None);
         };
         transit.moved = true;
@@ -213,10 +216,12 @@ impl Pool {
         Ok(Some(Block { zeroed: slab.registered, ..block }))
     }
 
-    /// Makes `None` of the driver's lack of memory.
-    pub(super) fn unless_refused<R>(&self, outcome: Result<R>) -> Result<Option<R>> {
+    /// Makes `None` of the driver's lack of memory for a request of `bytes`. The caller has given back
+    /// what it held for that, and its transit is still under way.
+    pub(super) fn unless_refused<R>(&self, bytes: usize, outcome: Result<R>) -> Result<Option<R>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.accounting.transits.note_refused(bytes);
                 let mut refusals = self.refusals.lock();
                 *refusals = (refusals.0 + 1, Some(error));
                 Ok(None)

@@ -109,10 +109,17 @@ impl Sizing {
 
     /// The request for one block of a rounded `size`, in a pool that has `reserved` of its `limit`.
     #[inline]
-    pub(super) fn request(&self, size: usize, reserved: usize, limit: usize) -> Request {
+    pub(super) fn request(
+        &self,
+        size: usize,
+        reserved: usize,
+        limit: usize,
+        has_pages: impl FnOnce() -> bool,
+    ) -> Request {
         let class = match size {
             _ if size < MEDIUM_BLOCK => Class::Small,
-            _ if size < LARGE_BLOCK || self.granule.is_none() => Class::Medium,
+            // In slabs there are no large pages to keep apart, and any block may fill another's end.
+            _ if size < LARGE_BLOCK || !has_pages() => Class::Medium,
             _ if size < HUGE_BLOCK => Class::Large,
             _ => Class::Huge,
         };

@@ -1,5 +1,7 @@
-//! Two calls on a full pool, one of which loses its core at each of its steps in turn.
+//! Two calls on a pool that is short of room, one of which loses its core at each of its steps in turn.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -11,6 +13,8 @@ use crate::harness::*;
 tests![
     free_bytes_of_a_slab_are_found_wherever_another_thread_stops.on(&[Cpu]),
     free_pages_are_found_wherever_another_thread_stops.on(&[Cpu]),
+    a_request_that_the_driver_refuses_makes_no_smaller_one_fail
+        .on_stand_in(&[("STAND_IN_MEMORY", "64")]),
 ];
 
 /// How long the other call may run alone. It takes this long only if it waits for the stopped one.
@@ -109,5 +113,40 @@ fn free_bytes_of_a_slab_are_found_wherever_another_thread_stops(ctx: &Context) -
 fn free_pages_are_found_wherever_another_thread_stops(ctx: &Context) -> Outcome {
     let steps = [Step::AllocateOnOwner(2 * MIB), Step::AllocateElsewhere(4 * MIB), Step::Trim];
     race_every_pair(ctx, &[2 * MIB; 8], &steps);
+    Ok(())
+}
+
+/// Runs `work`, and `other` on another thread while `work` stands before one of its locks. `None` if it
+/// has too few.
+pub(crate) fn beside<A, B: Send + 'static>(
+    locks: usize,
+    work: impl FnOnce() -> A,
+    other: impl FnOnce() -> B + Send + 'static,
+) -> Option<(A, B)> {
+    let rival = Rc::new(RefCell::new(None));
+    let started = Rc::clone(&rival);
+    let meanwhile = Box::new(move || {
+        let (end, ended) = mpsc::channel::<()>();
+        *started.borrow_mut() = Some(thread::spawn(move || (other(), drop(end)).0));
+        let _ = ended.recv_timeout(10 * HEAD_START);
+    });
+    let own = testing::preempt(locks, meanwhile, work);
+    rival.take().map(|rival| (own, rival.join().unwrap()))
+}
+
+fn a_request_that_the_driver_refuses_makes_no_smaller_one_fail(ctx: &Context) -> Outcome {
+    let _ballast = unset(ctx.device().create_context()?.stream(), 48 * MIB)?;
+    ctx.set_memory_limit(32 * MIB);
+    let stream = ctx.create_stream()?;
+    for locks in 0.. {
+        let theirs = ctx.clone();
+        let small = move || unset(theirs.stream(), 2 * MIB).map(drop);
+        let Some((large, small)) = beside(locks, || unset(&stream, 32 * MIB), small) else {
+            assert_ne!(locks, 0, "the request was never stopped");
+            break;
+        };
+        assert_refused(large, ErrorKind::OutOfMemory, &[]);
+        small.and_then(|()| ctx.trim())?;
+    }
     Ok(())
 }

@@ -7,10 +7,14 @@ tests![
     under_a_small_limit_a_dropped_block_makes_room_for_a_larger,
     many_streams_share_a_limit_that_has_no_page_for_each,
     a_request_that_lacks_room_borrows_what_others_leave_free.on(&[Cpu, Cuda]),
+    a_tiny_block_does_not_keep_a_large_cached_slab.on(&[Cpu, Cuda]),
+    a_block_of_any_size_fills_the_end_of_a_large_ones_slab
+        .on_stand_in(&[("MEMLANE_POOL", "slabs")]),
     a_new_slab_stays_in_proportion_to_the_pool,
     the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
     a_process_that_may_not_reserve_addresses_has_slabs.on_stand_in(&[]),
+    pages_leave_a_process_half_of_its_addresses.on(&[Cpu]).isolated().when(can_limit_addresses),
     the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
 ];
 
@@ -102,6 +106,22 @@ fn check_slabs<T>(
     Ok(())
 }
 
+fn a_tiny_block_does_not_keep_a_large_cached_slab(ctx: &Context) -> Outcome {
+    ctx.set_memory_limit(5_000_000);
+    drop(unwritten(ctx, 5_000_000 / 256 * 256)?);
+    let _tiny = unwritten(ctx, 1000)?;
+    ctx.trim()?;
+    assert!(ctx.stats().reserved_bytes <= 2 * MIB, "{}", ctx.stats());
+    Ok(())
+}
+
+fn a_block_of_any_size_fills_the_end_of_a_large_ones_slab(ctx: &Context) -> Outcome {
+    ctx.set_memory_limit(32 * MIB);
+    let _held = [unwritten(ctx, 21 * MIB)?, unwritten(ctx, MIB)?, unwritten(ctx, 10 * MIB)?];
+    assert_eq!(ctx.stats().live_bytes, 32 * MIB);
+    Ok(())
+}
+
 fn a_new_slab_stays_in_proportion_to_the_pool(ctx: &Context) -> Outcome {
     let pinned = |bytes| PageLockedMemory::<u8>::try_zeros(ctx, bytes);
     check_slabs(4 * MIB, || ctx.stats().pinned_bytes, pinned)?;
@@ -164,6 +184,21 @@ fn a_process_that_may_not_reserve_addresses_has_slabs(ctx: &Context) -> Outcome 
     assert_has_slabs(ctx)?;
     assert_eq!(stand_in::calls("cuMemAddressReserve"), 1);
     Ok(())
+}
+
+fn can_limit_addresses(device: &Device) -> bool {
+    cfg!(all(target_os = "linux", target_pointer_width = "64")) && is_unwatched(device)
+}
+
+fn pages_leave_a_process_half_of_its_addresses(ctx: &Context) -> Outcome {
+    #[cfg(target_os = "linux")]
+    {
+        let most = 6 * ctx.device().total_memory() as libc::rlim_t;
+        let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+        // SAFETY: the call only reads `limit`, and the process is this test's own.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+    }
+    assert_has_slabs(ctx)
 }
 
 fn the_environment_can_ask_for_slabs(ctx: &Context) -> Outcome {

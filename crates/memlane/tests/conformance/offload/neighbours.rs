@@ -1,21 +1,17 @@
 //! A sleep or a wake harms no other memory of its context.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
-
 use memlane::Result;
 use memlane::offload::Group;
 
-use super::PAGED;
+use super::{CHUNK, PAGED};
 use crate::harness::*;
+use crate::preemption::beside;
 
 tests![
     a_sleep_waits_for_work_that_a_new_buffer_inherited.on(PAGED),
     a_second_sleep_leaves_addresses_that_another_thread_has_taken.on(&[Cpu]),
     a_wake_that_cannot_fit_takes_no_memory_from_another_thread.on(&[Cpu]),
+    a_wake_that_fails_waits_for_the_copy_that_ran_ahead.on_stand_in(&[]).when(is_full_size),
 ];
 
 fn a_sleep_waits_for_work_that_a_new_buffer_inherited(ctx: &Context) -> Outcome {
@@ -36,25 +32,6 @@ fn a_sleep_waits_for_work_that_a_new_buffer_inherited(ctx: &Context) -> Outcome 
     Ok(())
 }
 
-/// Runs `work`, and `other` on another thread while `work` stands before one of its locks. `None` if it
-/// has too few.
-fn race<A, B: Send + 'static>(
-    locks: usize,
-    work: impl FnOnce() -> A,
-    other: impl FnOnce() -> B + Send + 'static,
-) -> Option<(A, B)> {
-    let rival = Rc::new(RefCell::new(None));
-    let started = Rc::clone(&rival);
-    let meanwhile = Box::new(move || {
-        let (end, ended) = mpsc::channel::<()>();
-        *started.borrow_mut() = Some(thread::spawn(move || (other(), drop(end)).0));
-        // It takes this long only if it waits for the stopped one.
-        let _ = ended.recv_timeout(Duration::from_millis(100));
-    });
-    let own = testing::preempt(locks, meanwhile, work);
-    rival.take().map(|rival| (own, rival.join().unwrap()))
-}
-
 /// A group that sleeps, with buffers of these sizes.
 fn discarded(ctx: &Context, sizes: &[usize]) -> Result<(Group, Vec<DeviceBuffer<u8>>)> {
     let group = Group::new(ctx)?;
@@ -68,7 +45,7 @@ fn a_second_sleep_leaves_addresses_that_another_thread_has_taken(ctx: &Context) 
         let ctx = ctx.device().create_context()?;
         let (group, theirs) = (discarded(&ctx, &[4 * MIB])?.0, ctx.clone());
         let allocate = move || theirs.trim().and(DeviceBuffer::<u8>::try_zeros(&theirs, 4 * MIB));
-        let Some((slept, buffer)) = race(locks, || group.sleep(), allocate) else {
+        let Some((slept, buffer)) = beside(locks, || group.sleep(), allocate) else {
             assert_ne!(locks, 0, "the sleep was never stopped");
             break;
         };
@@ -87,7 +64,7 @@ fn a_wake_that_cannot_fit_takes_no_memory_from_another_thread(ctx: &Context) -> 
     for locks in 0.. {
         let theirs = ctx.clone();
         let allocate = move || DeviceBuffer::<u8>::try_zeros(&theirs, 4 * MIB).map(drop);
-        let Some((woken, allocated)) = race(locks, || group.wake(), allocate) else {
+        let Some((woken, allocated)) = beside(locks, || group.wake(), allocate) else {
             assert_ne!(locks, 0, "the wake was never stopped");
             break;
         };
@@ -95,5 +72,25 @@ fn a_wake_that_cannot_fit_takes_no_memory_from_another_thread(ctx: &Context) -> 
         allocated?;
     }
     assert_eq!(ctx.stats().cached_bytes, 4 * MIB, "the cache gave way for nothing");
+    Ok(())
+}
+
+/// The first wait fails too, and must not be the last.
+fn a_wake_that_fails_waits_for_the_copy_that_ran_ahead(ctx: &Context) -> Outcome {
+    let (group, data) = (Group::new(ctx)?, noise::<u8>(3 * MIB / 2, 1));
+    let mut buffer = DeviceBuffer::<u8>::try_zeros(&group, CHUNK + 3 * MIB)?;
+    ctx.stream().upload(&data, &mut buffer.view_mut(CHUNK..CHUNK + data.len()))?;
+    group.sleep()?;
+    for calls in 0.. {
+        testing::fail(ctx, None, calls, 4);
+        let woken = group.wake();
+        testing::clear_fault(ctx);
+        // Freeing waits for every stream, so the stand-in runs what is left.
+        drop(DeviceMemory::<u8>::try_zeros(ctx, 1)?);
+        if woken.is_ok() {
+            break;
+        }
+    }
+    assert_same(&buffer.view(CHUNK..CHUNK + data.len()).to_vec()?, &data, "after the faults");
     Ok(())
 }

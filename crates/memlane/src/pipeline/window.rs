@@ -30,6 +30,8 @@ pub(super) struct Window {
     chunk: usize,
     largest_result: Option<usize>,
     under_way: usize,
+    /// If chunks are tiny, how many more the source may have.
+    chunks_left: Option<u64>,
 }
 
 impl Window {
@@ -41,25 +43,33 @@ impl Window {
         let shared = ctx.shared();
         let device = left(&shared.memory, shared.gate.capabilities.total_memory);
         let room = if pinned { device.min(left(&shared.pinned, usize::MAX)) } else { device };
-        Self { depth, room, chunk: 0, largest_result: None, under_way: 0 }
+        Self { depth, room, chunk: 0, largest_result: None, under_way: 0, chunks_left: None }
     }
 
     /// The elements in a chunk of a source of `total` bytes: a power of two.
-    pub(super) fn default_len(&self, total: Option<u64>, element: usize) -> Result<usize> {
+    pub(super) fn default_len(&mut self, total: Option<u64>, element: usize) -> Result<usize> {
         let wanted =
             total.map_or(CHUNK_OF_UNKNOWN_SIZE, |all| (all / CHUNKS).clamp(MIN_CHUNK, MAX_CHUNK));
         // No block is smaller than its alignment, so a smaller chunk would save nothing.
         let bytes = (wanted as usize).min(self.room / CAUTION).max(ALIGNMENT);
-        if bytes.max(element) < TINY_CHUNK && total.is_none_or(|all| all > MAX_TINY_SOURCE) {
-            let message = format!(
-                "out of memory: the context's limits leave a pipeline {}, and it needs {}; \
-                 free some memory, raise the limit, or set `chunk_len`",
-                Bytes(self.room),
-                Bytes(TINY_CHUNK * CAUTION),
-            );
-            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        let len = 1 << (bytes / element).max(1).ilog2();
+        if bytes.max(element) < TINY_CHUNK {
+            if total.map_or(self.room < ALIGNMENT, |all| all > MAX_TINY_SOURCE) {
+                return Err(self.lack_of_room());
+            }
+            self.chunks_left = Some(MAX_TINY_SOURCE.div_ceil((len * element) as u64));
         }
-        Ok(1 << (bytes / element).max(1).ilog2())
+        Ok(len)
+    }
+
+    fn lack_of_room(&self) -> Error {
+        let message = format!(
+            "out of memory: the context's limits leave a pipeline {}, and it needs {}; \
+             free some memory, raise the limit, or set `chunk_len`",
+            Bytes(self.room),
+            Bytes(TINY_CHUNK * CAUTION),
+        );
+        Error::new(ErrorKind::OutOfMemory, message)
     }
 
     pub(super) fn set_chunk(&mut self, bytes: usize) {
@@ -76,8 +86,15 @@ impl Window {
         self.under_way >= (self.room / each.max(1)).saturating_sub(1).clamp(1, self.depth)
     }
 
-    pub(super) fn enter(&mut self) {
+    /// Fails once a source of unknown size has proved too long for tiny chunks.
+    pub(super) fn enter(&mut self) -> Result<()> {
         self.under_way += 1;
+        match &mut self.chunks_left {
+            Some(0) => return Err(self.lack_of_room()),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        Ok(())
     }
 
     /// Notes that the sink has taken a result of `bytes`.

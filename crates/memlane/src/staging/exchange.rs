@@ -110,21 +110,28 @@ impl Stream {
             });
             error.into_inner().map_or(Ok(()), Err)?;
         } else {
-            let span = target.into_span();
-            let copy = |queue: &Queue, slot: Place, range: Range<usize>| {
-                let op = Op::Copy {
-                    source: slot,
-                    target: span.place().at(range.start),
-                    bytes: range.len(),
-                };
-                // SAFETY: the batch fits the slot and lies in the target, which is ours alone.
-                // `stage` lists both uses.
-                unsafe { queue.enqueue(&op) }
-            };
-            stream.stage(span, bytes, grain, Host::Produces(produce), &copy)?;
+            stream.stage_produced(target, grain, produce)?;
         }
         stream.shared().count_moved(true, on_host, bytes);
         Ok(())
+    }
+
+    /// The same for device memory of this context that is not empty, with nothing added to the statistics.
+    pub(crate) fn stage_produced(
+        &self,
+        target: SpanMut<'_>,
+        grain: Grain,
+        produce: Produce<'_>,
+    ) -> Result<()> {
+        let span = target.into_span();
+        let copy = |queue: &Queue, slot: Place, range: Range<usize>| {
+            let op =
+                Op::Copy { source: slot, target: span.place().at(range.start), bytes: range.len() };
+            // SAFETY: the batch fits the slot and lies in the target, which is ours alone.
+            // `stage` lists both uses.
+            unsafe { queue.enqueue(&op) }
+        };
+        self.stage(span, span.bytes, grain, Host::Produces(produce), &copy)
     }
 
     /// Lets the host consume all of `source`.

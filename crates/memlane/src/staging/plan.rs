@@ -102,7 +102,7 @@ impl<'a> Plan<'a> {
             largest_batch /= 2;
         }
         let first_slot = loop {
-            match slots.take_within_limit(&timeline, largest_batch) {
+            match slots.take_within_limit(&timeline, largest_batch.min(bytes)) {
                 Ok(None) if largest_batch > MIN_SLOT => largest_batch /= 2,
                 taken => break Mutex::new(taken),
             }

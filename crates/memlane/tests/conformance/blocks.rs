@@ -227,6 +227,7 @@ fn small_slices_go_up_in_a_few_calls(ctx: &Context) -> Outcome {
     let before = testing::count(ctx, Call::Enqueue);
     ctx.stream().upload_batch(data.chunks(3).zip(&mut buffer.chunk_views_mut(3)))?;
     assert_eq!(testing::count(ctx, Call::Enqueue) - before, 2);
+    assert_eq!(ctx.stats().bytes_moved(MemoryCopyKind::HostToDevice), 12_000);
     assert_same(&buffer.to_vec()?, &data, format_args!("1,000 slices"));
     Ok(())
 }

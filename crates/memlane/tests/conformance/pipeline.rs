@@ -444,6 +444,14 @@ fn with_no_room_it_fails_at_once_or_takes_few_chunks(ctx: &Context) -> Outcome {
     ctx.set_pinned_limit(KIB);
     let outcome = pipeline.run(ChunkSource::reader(io::repeat(1)), ChunkSink::discard(), never);
     assert_refused(outcome, ErrorKind::OutOfMemory, &["limit", "chunk_len"]);
+    // Only reading tells whether a source of unknown size is short enough.
+    ctx.set_pinned_limit(5 * KIB);
+    let read = |bytes: &[u8]| {
+        pipeline.run(ChunkSource::reader(bytes), ChunkSink::discard(), unchanged::<u8, Error>)
+    };
+    assert_eq!(read(b"hello")?, 5);
+    assert_refused(read(&long), ErrorKind::OutOfMemory, &["limit", "chunk_len"]);
+    ctx.set_pinned_limit(KIB);
     for limit in [0, KIB, 5 * KIB] {
         ctx.set_memory_limit(limit);
         let outcome = pipeline.run(ChunkSource::slice(&long), ChunkSink::discard(), never);

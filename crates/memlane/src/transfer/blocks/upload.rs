@@ -97,18 +97,23 @@ impl Stream {
             }
         };
         let sources: Vec<&[u8]> = uploads.iter().map(|&(source, _)| source).collect();
-        self.produce(scratch.span_mut(), Grain::Fine, &|range: Range<usize>, chunk: &mut [u8]| {
-            let first = starts.partition_point(|&start| start <= range.start) - 1;
-            let slices = starts[first..].iter().zip(&sources[first..]);
-            for (&start, source) in slices.take_while(|&(&start, _)| start < range.end) {
-                let part = range.start.max(start)..range.end.min(start + source.len());
-                if !part.is_empty() {
-                    chunk[part.start - range.start..][..part.len()]
-                        .copy_from_slice(&source[part.start - start..][..part.len()]);
+        self.stage_produced(
+            scratch.span_mut(),
+            Grain::Fine,
+            &|range: Range<usize>, chunk: &mut [u8]| {
+                let first = starts.partition_point(|&start| start <= range.start) - 1;
+                let slices = starts[first..].iter().zip(&sources[first..]);
+                for (&start, source) in slices.take_while(|&(&start, _)| start < range.end) {
+                    let part = range.start.max(start)..range.end.min(start + source.len());
+                    if !part.is_empty() {
+                        chunk[part.start - range.start..][..part.len()]
+                            .copy_from_slice(&source[part.start - start..][..part.len()]);
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
+        self.shared().count_moved(true, false, sources.iter().map(|source| source.len()).sum());
         let mut table = Table::new(self, uploads.len());
         for (&start, (source, target)) in starts.iter().zip(&*uploads) {
             let pair = (scratch.span().part(start..start + source.len()), target.as_span());

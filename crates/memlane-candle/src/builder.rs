@@ -34,7 +34,8 @@ use crate::transfers::{make_ready, to_dtype};
 ///
 /// # Errors
 /// `WithPath` around `Io` for a file that cannot be read, or around `SafeTensor` for a damaged one.
-/// The builder's calls fail as candle's do, and with `SafeTensor` if a file has changed since.
+/// The builder's calls fail as candle's do. The files must stay as and where they are while it lives:
+/// a call fails with `SafeTensor` if one has changed, and with `Io` if one has gone.
 #[doc(alias = "from_mmaped_safetensors")]
 pub fn var_builder(
     paths: &[impl AsRef<Path>],

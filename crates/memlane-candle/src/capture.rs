@@ -1,4 +1,4 @@
-//! Working beside another thread's graph capture.
+//! Working beside a graph capture.
 //!
 //! While any thread captures in global mode, the driver refuses every other thread's allocations,
 //! frees and waits, and ends that capture with an error. A thread in relaxed mode is exempt. memlane
@@ -7,9 +7,9 @@
 
 use std::marker::PhantomData;
 
-use candle_core::Device;
 #[cfg(feature = "cuda")]
 use candle_core::cuda::cudarc::driver::{CudaContext, sys};
+use candle_core::{Device, Result};
 
 /// Keeps this thread in relaxed mode, and puts its own mode back when dropped.
 #[must_use]
@@ -34,6 +34,14 @@ impl Relaxed {
         }
     }
 
+    /// The same for a call that works on the streams of `devices`, so fails if one is being captured.
+    pub(crate) fn unless_captured<'a>(
+        devices: impl IntoIterator<Item = &'a Device> + Clone,
+    ) -> Result<Self> {
+        devices.clone().into_iter().try_for_each(check_not_captured)?;
+        Ok(Self::for_any(devices))
+    }
+
     /// It also makes `context` current: cudarc frees in the thread's current context, and the
     /// per-thread stream is another in each. A failure is left for cudarc's next call to report.
     #[cfg(feature = "cuda")]
@@ -49,6 +57,24 @@ impl Drop for Relaxed {
     fn drop(&mut self) {
         self.before.and_then(exchange);
     }
+}
+
+/// Fails if candle's stream is being captured, where a copy, an allocation or a free would enter the graph.
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub(crate) fn check_not_captured(device: &Device) -> Result<()> {
+    #[cfg(feature = "cuda")]
+    if let Device::Cuda(card) = device {
+        use candle_core::cuda::WrapErr;
+        let stream = card.cuda_stream();
+        stream.context().bind_to_thread().w()?;
+        if stream.capture_status().w()? != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
+        {
+            candle_core::bail!(
+                "the stream is being captured, and memlane's transfers cannot be replayed"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Sets this thread's mode, and returns the one that it had.

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{self, Path};
 
 use candle_core::{Error, Result};
 use memlane::checkpoint::{Checkpoint, TensorSlice};
@@ -21,7 +21,9 @@ impl Files {
     pub(crate) fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let mut files = Self::default();
         for path in paths {
-            let checkpoint = Checkpoint::open(path);
+            // A builder opens the files again at each request, when the working directory may be another.
+            let checkpoint =
+                Checkpoint::open(path::absolute(path).as_deref().unwrap_or(path.as_ref()));
             let checkpoint = checkpoint.map_err(|error| from_memlane(error).with_path(path))?;
             for tensor in slices(&checkpoint)? {
                 let next = files.tensors.len();

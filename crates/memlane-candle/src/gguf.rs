@@ -4,6 +4,8 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use candle_core::quantized::gguf_file::Value;
@@ -57,8 +59,8 @@ impl Gguf {
 /// Loads every tensor of a GGUF file, or of all the parts of a split one. See [`Gguf`] for an example.
 ///
 /// # Errors
-/// `Io` for a file that cannot be read. `Msg` for one that is damaged or changes meanwhile, and,
-/// before anything is loaded, for a tensor of a type that candle lacks.
+/// `Io` for a file that cannot be read. `Msg` for one that is damaged, is not GGUF or changes
+/// meanwhile, and, before anything is loaded, for a tensor of a type that candle lacks.
 #[doc(alias = "from_gguf")]
 pub fn load_gguf(path: impl AsRef<Path>, device: &Device) -> Result<Gguf> {
     load_all(path.as_ref(), device).map_err(|error| match error {
@@ -68,11 +70,12 @@ pub fn load_gguf(path: impl AsRef<Path>, device: &Device) -> Result<Gguf> {
 }
 
 fn load_all(path: &Path, device: &Device) -> Result<Gguf> {
-    let _relaxed = Relaxed::for_any([device]);
+    let _relaxed = Relaxed::unless_captured([device])?;
     let checkpoint = Checkpoint::open(path).map_err(from_memlane)?;
+    checkpoint.tensors().first().map_or(Ok(()), |tensor| check_is_gguf(tensor.path()))?;
     let slices = slices(&checkpoint)?;
     slices.iter().try_for_each(|slice| to_ggml(slice.info()).map(drop))?;
-    let entry = |(key, value): (&String, _)| Ok((key.clone(), to_value(value)?));
+    let entry = |(key, value): (&String, _)| Ok((trimmed(key), to_value(value)?));
     let metadata = checkpoint.typed_metadata().iter().map(entry).collect::<Result<_>>()?;
 
     let storages = match device {
@@ -84,10 +87,22 @@ fn load_all(path: &Path, device: &Device) -> Result<Gguf> {
         }
     };
     let tensor = |(slice, storage): (&TensorSlice, _)| {
-        Ok((slice.info().name().to_owned(), QTensor::new(storage, slice.shape())?))
+        // A `QTensor` cannot be a scalar.
+        let shape = if slice.shape().is_empty() { &[1] } else { slice.shape() };
+        Ok((trimmed(slice.info().name()), QTensor::new(storage, shape)?))
     };
     let tensors = slices.iter().zip(storages).map(tensor).collect::<Result<_>>()?;
     Ok(Gguf { metadata, tensors })
+}
+
+/// memlane opens either format, and in a folder that has both it takes the safetensors.
+fn check_is_gguf(path: &Path) -> Result<()> {
+    let mut magic = [0; 4];
+    File::open(path)?.read_exact(&mut magic)?;
+    if magic != *b"GGUF" {
+        bail!("{path:?} is safetensors, and not GGUF; name the .gguf file");
+    }
+    Ok(())
 }
 
 fn read(host: &Host, slice: &TensorSlice, device: &Device) -> Result<QStorage> {
@@ -142,5 +157,10 @@ fn to_array(array: &MetadataArray) -> Result<Value> {
 
 /// candle drops the zeros that end a string, and replaces what is not UTF-8.
 fn to_text(text: &impl AsRef<[u8]>) -> Value {
-    Value::String(String::from_utf8_lossy(text.as_ref()).trim_end_matches('\0').to_owned())
+    Value::String(trimmed(&String::from_utf8_lossy(text.as_ref())))
+}
+
+/// Some writers end each string with a NUL, which candle leaves out.
+fn trimmed(text: &str) -> String {
+    text.trim_end_matches('\0').to_owned()
 }

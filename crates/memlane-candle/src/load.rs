@@ -26,7 +26,7 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<HashMap<String, T
 }
 
 fn load_all(path: &Path, device: &Device) -> Result<HashMap<String, Tensor>> {
-    let _relaxed = Relaxed::for_any([device]);
+    let _relaxed = Relaxed::unless_captured([device])?;
     let slices = slices(&Checkpoint::open(path).map_err(from_memlane)?)?;
     slices.iter().try_for_each(|slice| check_loadable(slice.info()))?;
     let name = |slice: &TensorSlice| slice.info().name().to_owned();

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use candle_core::{Error, Result, Tensor};
+use candle_core::{Device, Error, Result, Tensor};
 use memlane::checkpoint::TensorSlice;
 
 use crate::capture::Relaxed;
@@ -22,6 +22,9 @@ use crate::transfers::make_ready;
 /// [`var_builder`](crate::var_builder); what else they hold is not read. Other threads must have
 /// synchronized their work on the tensors, and must start none until this returns.
 ///
+/// Build the model from this map, with its tensors already of the model's type and on its device. A
+/// builder that converts a tensor gives the model a copy, which would keep the old values.
+///
 /// ```
 /// use candle_core::{DType, Device, Tensor};
 /// use candle_nn::VarBuilder;
@@ -31,7 +34,10 @@ use crate::transfers::make_ready;
 /// # Tensor::new(&[1_f32], &Device::Cpu)?.save_safetensors("weight", &old)?;
 /// # Tensor::new(&[2_f32], &Device::Cpu)?.save_safetensors("weight", &new)?;
 /// let device = Device::cuda_if_available(0)?;
-/// let tensors = memlane_candle::load(&old, &device)?;
+/// let mut tensors = memlane_candle::load(&old, &device)?;
+/// for tensor in tensors.values_mut() {
+///     *tensor = tensor.to_dtype(DType::F32)?;
+/// }
 /// let weight = VarBuilder::from_tensors(tensors.clone(), DType::F32, &device).get(1, "weight")?;
 /// memlane_candle::reload(&[&new], &tensors)?;
 /// assert_eq!(weight.to_vec1::<f32>()?, [2.0]);
@@ -47,7 +53,7 @@ pub fn reload(paths: &[impl AsRef<Path>], tensors: &HashMap<String, Tensor>) -> 
 }
 
 fn reload_from(files: &Files, tensors: &HashMap<String, Tensor>) -> Result<()> {
-    let _relaxed = Relaxed::for_any(tensors.values().map(Tensor::device));
+    let _relaxed = Relaxed::unless_captured(tensors.values().map(Tensor::device))?;
     let mut pairs = Vec::with_capacity(tensors.len());
     for (name, tensor) in tensors {
         let whole = &files.tensors[files.position(name)?];
@@ -58,7 +64,14 @@ fn reload_from(files: &Files, tensors: &HashMap<String, Tensor>) -> Result<()> {
     let pairs = crate::cuda::reload(pairs)?;
     let host = Host::default();
     for (slice, tensor) in pairs.iter().filter(|(_, tensor)| tensor.elem_count() > 0) {
-        let new = host.load(slice, tensor.device())?.to_dtype(tensor.dtype())?;
+        // On the host, since candle lacks the kernels to convert or copy several types on a card.
+        let new = host.load(slice, &Device::Cpu)?.to_dtype(tensor.dtype())?;
+        #[cfg(feature = "cuda")]
+        if tensor.device().is_cuda() {
+            crate::cuda::overwrite(tensor, &new)?;
+            continue;
+        }
+        let new = new.to_device(tensor.device())?;
         tensor.flatten_all()?.slice_set(&new.flatten_all()?, 0, 0)?;
         make_ready(new)?;
     }

@@ -14,6 +14,9 @@ use crate::dtype::has_elements;
 /// pinned memory, and a reader sees the old file or the new one. No other thread may change a
 /// tensor in place meanwhile.
 ///
+/// If any tensor is on a card, the call holds a copy of each that is strided or on the host. As in
+/// candle, a symbolic link is replaced and not followed; that save is candle's own, at its speed.
+///
 /// ```
 /// use std::collections::HashMap;
 ///
@@ -35,17 +38,20 @@ pub fn save(tensors: &HashMap<String, Tensor>, path: impl AsRef<Path>) -> Result
     if let Some(tensor) = tensors.values().find(|tensor| !has_elements(tensor.dtype())) {
         return Err(Error::UnsupportedDTypeForOp(tensor.dtype(), "save").bt());
     }
-    let _relaxed = Relaxed::for_any(tensors.values().map(Tensor::device));
+    let _relaxed = Relaxed::unless_captured(tensors.values().map(Tensor::device))?;
     #[cfg(feature = "cuda")]
-    {
+    if tensors.values().any(|tensor| tensor.device().is_cuda()) {
         let path = path.as_ref();
-        // To memlane's writer these mean a model's folder, an index and another format, and to candle
-        // they do not.
+        // To memlane's writer these mean a model's folder, an index, another format, and the link's
+        // target. candle replaces a link, which spares the file in a download cache.
         let has = |ending| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(ending));
-        let is_special = path.is_dir() || has("json") || has("gguf");
-        if !is_special && tensors.values().any(|tensor| tensor.device().is_cuda()) {
+        if !(path.is_dir() || has("json") || has("gguf") || path.is_symlink()) {
             return crate::cuda::save(tensors, path);
         }
+        // candle panics on a view that it has no kernel to gather.
+        let gather = |(name, tensor)| Ok((name, crate::transfers::contiguous(tensor)?));
+        let gathered = tensors.iter().map(gather).collect::<Result<HashMap<_, _>>>()?;
+        return candle_core::safetensors::save(&gathered, path);
     }
     candle_core::safetensors::save(tensors, path)
 }

@@ -27,7 +27,7 @@ pub fn to_device(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().same_device(device) {
         return Ok(tensor.clone());
     }
-    let _relaxed = Relaxed::for_any([tensor.device(), device]);
+    let _relaxed = Relaxed::unless_captured([tensor.device(), device])?;
     #[cfg(feature = "cuda")]
     if let Some(moved) = crate::cuda::to_device(tensor, device)? {
         return Ok(moved);
@@ -55,7 +55,7 @@ pub fn from_slice<T: WithDType>(
     if shape.elem_count() != data.len() {
         return Err(Error::ShapeMismatch { buffer_size: data.len(), shape }.bt());
     }
-    let _relaxed = Relaxed::for_any([device]);
+    let _relaxed = Relaxed::unless_captured([device])?;
     #[cfg(feature = "cuda")]
     if let Device::Cuda(card) = device {
         return crate::cuda::upload(T::cpu_storage_ref(data), shape, card);
@@ -74,7 +74,7 @@ pub fn to_vec<T: WithDType>(tensor: &Tensor) -> Result<Vec<T>> {
         let (expected, got) = (T::DTYPE, tensor.dtype());
         return Err(Error::UnexpectedDType { msg: "unexpected dtype", expected, got }.bt());
     }
-    let _relaxed = Relaxed::for_any([tensor.device()]);
+    let _relaxed = Relaxed::unless_captured([tensor.device()])?;
     #[cfg(feature = "cuda")]
     if tensor.device().is_cuda() {
         return T::cpu_storage_data(crate::cuda::download_flat(tensor)?);

@@ -16,9 +16,7 @@ mod transfers;
 
 pub(crate) use load::{load, load_quantized};
 pub(crate) use look_ahead::LookAhead;
-pub(crate) use offload::{
-    allocate_with_address, borrow_stream, check_not_captured, park, park_bytes,
-};
-pub(crate) use reload::reload;
+pub(crate) use offload::{allocate_with_address, borrow_stream, park, park_bytes};
+pub(crate) use reload::{overwrite, reload};
 pub(crate) use save::save;
 pub(crate) use transfers::{download_flat, make_ready, to_device, upload};

@@ -4,10 +4,8 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 
-use candle_core::cuda::WrapErr;
-use candle_core::cuda::cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use candle_core::cuda::cudarc::driver::{DevicePtr, DevicePtrMut};
-use candle_core::{CudaDevice, CudaStorage, DType, Result, Storage, bail};
+use candle_core::{CudaDevice, CudaStorage, DType, Result, Storage};
 use memlane::Stream;
 use memlane::offload::Parked;
 
@@ -20,15 +18,6 @@ pub(crate) fn borrow_stream(card: &CudaDevice) -> Result<Stream> {
     memlane_cudarc::context(stream.context())
         .and_then(|context| memlane_cudarc::borrow_stream(&context, &stream))
         .map_err(from_card)
-}
-
-pub(crate) fn check_not_captured(card: &CudaDevice) -> Result<()> {
-    let stream = card.cuda_stream();
-    stream.context().bind_to_thread().w()?;
-    if stream.capture_status().w()? != CU_STREAM_CAPTURE_STATUS_NONE {
-        bail!("the stream is being captured, and a restore of parked weights cannot be replayed");
-    }
-    Ok(())
 }
 
 /// Parks a range of a storage's bytes, or all of them.

@@ -1,14 +1,19 @@
 //! Loading into tensors that are already on a card.
 
 use std::collections::BTreeMap;
+use std::ptr;
 
+use candle_core::cuda::WrapErr;
 use candle_core::cuda::cudarc::driver::DevicePtr;
 use candle_core::{Device, Result, Storage, Tensor};
 use memlane::checkpoint::TensorSlice;
+use memlane::interop;
 
 use super::load::load_and_wait;
 use super::storage::bytes;
 use crate::dtype::from_candle;
+use crate::error::from_card;
+use crate::host;
 
 type Pair<'a> = (TensorSlice, &'a Tensor);
 
@@ -57,4 +62,27 @@ fn reload_on<'a>(device: &Device, pairs: Vec<Pair<'a>>) -> Result<Vec<Pair<'a>>>
     }
     // SAFETY: the ranges lie apart, and in storages that are locked.
     unsafe { load_and_wait(card, loads) }.map(|()| shared)
+}
+
+/// Gives a contiguous tensor on a card the values of `new`, which is the whole of a storage on the host,
+/// of the same type and size.
+pub(crate) fn overwrite(tensor: &Tensor, new: &Tensor) -> Result<()> {
+    let ((storage, layout), (new, _)) = (tensor.storage_and_layout(), new.storage_and_layout());
+    let (Storage::Cuda(storage), Storage::Cpu(new)) = (&*storage, &*new) else {
+        unreachable!("one tensor is on a card, and the other on the host")
+    };
+    let (stream, size) = (storage.device.cuda_stream(), tensor.dtype().size_in_bytes());
+    let (whole, start) = (bytes(storage), layout.start_offset() * size);
+    let new = &host::bytes(new)[..tensor.elem_count() * size];
+    let address = whole.slice(start..start + new.len()).device_ptr(&stream).0;
+    let (ours, memory) = (
+        super::borrow_stream(&storage.device)?,
+        ptr::with_exposed_provenance_mut(address as usize),
+    );
+    // SAFETY: the range lies in a storage that is locked, and is ordered as for `load_and_wait`.
+    let started = unsafe {
+        interop::with_memory(&ours, memory, new.len(), |mut to| ours.upload(new, &mut to))
+    };
+    started.and_then(|upload| upload).map_err(from_card)?;
+    stream.synchronize().w()
 }

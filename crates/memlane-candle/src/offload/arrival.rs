@@ -15,7 +15,7 @@ use memlane::offload::Parked;
 use memlane::{Event, Stream, ViewMut, interop};
 
 use super::entry::Entry;
-use crate::capture::Relaxed;
+use crate::capture::{Relaxed, check_not_captured};
 use crate::dtype::has_elements;
 use crate::error::from_memlane;
 use crate::host::{self, Host, Words};
@@ -40,12 +40,11 @@ pub(super) struct Arrival {
 }
 
 impl Receiver {
-    /// Fails as [`Self::check_not_captured`] does.
     pub(super) fn new(device: &Device) -> Result<Self> {
+        check_not_captured(device)?;
         let (context, candles, convert): (_, _, fn(_) -> _) = match device {
             #[cfg(feature = "cuda")]
             Device::Cuda(card) => {
-                crate::cuda::check_not_captured(card)?;
                 let candles = crate::cuda::borrow_stream(card)?;
                 (candles.context(), Some(candles), crate::error::from_card)
             }
@@ -53,15 +52,6 @@ impl Receiver {
         };
         let stream = context.create_stream().map_err(convert)?;
         Ok(Self { device: device.clone(), stream, candles, convert })
-    }
-
-    /// Fails if candle's stream is being captured, where an allocation or a free would enter the graph.
-    pub(super) fn check_not_captured(&self) -> Result<()> {
-        match &self.device {
-            #[cfg(feature = "cuda")]
-            Device::Cuda(card) => crate::cuda::check_not_captured(card),
-            _ => Ok(()),
-        }
     }
 
     /// Allocates for `entries` and calls `restore` for each, which may use any stream.

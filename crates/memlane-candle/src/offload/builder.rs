@@ -15,7 +15,7 @@ use candle_nn::var_builder::SimpleBackend;
 use super::arrival::{Arrival, Receiver};
 use super::contents::Contents;
 use super::entry::Entry;
-use crate::capture::Relaxed;
+use crate::capture::{Relaxed, check_not_captured};
 use crate::forecast::Forecast;
 use crate::guesses::{self, Guesses, MAX_BYTES, lock};
 use crate::part::check_dims;
@@ -61,7 +61,7 @@ impl Restoring {
 impl State {
     fn request(&mut self, entries: &[Arc<Entry>], position: usize, on: &Device) -> Result<Arrival> {
         // Also if the request is for another device, since this one's guesses are then freed.
-        self.lane.iter().try_for_each(|lane| lane.receiver.check_not_captured())?;
+        self.lane.iter().try_for_each(|lane| check_not_captured(&lane.receiver.device))?;
         let lane = match self.lane.take().filter(|lane| lane.receiver.device.same_device(on)) {
             Some(lane) => lane,
             None => Lane { guesses: Guesses::default(), receiver: Receiver::new(on)? },

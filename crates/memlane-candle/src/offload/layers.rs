@@ -116,8 +116,7 @@ impl Layers {
         if index >= self.len() {
             bail!("layer {index} is out of range: the number of layers is {}", self.len());
         }
-        let _relaxed = Relaxed::for_any([&self.receiver.device]);
-        self.receiver.check_not_captured()?;
+        let _relaxed = Relaxed::unless_captured([&self.receiver.device])?;
         self.look_ahead(index)?;
         self.layers[index].finish()?;
         let Layer { prefix, names, place: Place::Device(tensors), .. } = &self.layers[index] else {

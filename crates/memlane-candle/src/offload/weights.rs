@@ -56,7 +56,8 @@ impl ParkedWeights {
     /// `Cuda`, or `Wrapped` on other devices, if the host or the card has no room. `RequiresContiguous`
     /// for a view of a 4- or 6-bit type or of `F8E8M0`, which candle cannot copy.
     pub fn new(tensors: &HashMap<String, Tensor>, device: &Device) -> Result<Self> {
-        let _relaxed = Relaxed::for_any(tensors.values().map(Tensor::device).chain([device]));
+        let _relaxed =
+            Relaxed::unless_captured(tensors.values().map(Tensor::device).chain([device]))?;
         let (host, mut parked, mut by_id) = (Host::default(), Vec::new(), HashMap::new());
         for (name, tensor) in tensors {
             // Tied weights are parked once.
@@ -92,7 +93,7 @@ impl ParkedWeights {
     }
 
     fn from_slices(slices: Vec<TensorSlice>, floats: Option<DType>, on: &Device) -> Result<Self> {
-        let _relaxed = Relaxed::for_any([on]);
+        let _relaxed = Relaxed::unless_captured([on])?;
         let (host, mut parked, mut unsupported) = (Host::default(), Vec::new(), HashMap::new());
         for slice in slices {
             let name = slice.info().name().to_owned();

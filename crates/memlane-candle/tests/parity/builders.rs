@@ -22,6 +22,7 @@ pub(crate) const TESTS: Tests = tests![
     the_last_file_with_a_name_has_it,
     an_index_and_a_folder_give_what_their_files_do,
     a_file_that_was_replaced_is_an_error,
+    a_relative_path_holds_when_the_working_directory_changes,
     any_order_of_requests_on_any_threads_and_devices_gets_the_right_tensors,
     every_shard_equals_candles,
     a_shard_that_cannot_be_cut_is_refused,
@@ -130,6 +131,16 @@ fn an_index_and_a_folder_give_what_their_files_do(device: &Device) -> Result<()>
         }
     }
     Ok(())
+}
+
+fn a_relative_path_holds_when_the_working_directory_changes(device: &Device) -> Result<()> {
+    let (folder, before) = (Folder::new()?, std::env::current_dir()?);
+    let paths = [folder.write("model.safetensors", &layers(1, 4), 1)?];
+    std::env::set_current_dir(folder.0.path())?;
+    let ours = var_builder(&["model.safetensors"], DType::BF16, device);
+    std::env::set_current_dir(before)?;
+    let (name, theirs) = ("layers.0.bias", stock_builder(&paths, DType::BF16, device)?);
+    check_equal(&ours?.get_unchecked(name)?, &theirs.get_unchecked(name)?, name)
 }
 
 fn a_file_that_was_replaced_is_an_error(device: &Device) -> Result<()> {

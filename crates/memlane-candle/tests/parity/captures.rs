@@ -5,7 +5,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::driver::{CudaContext, CudaStream, sys};
 use candle_core::quantized::GgmlDType;
-use candle_core::{DType, Device};
+use candle_core::{DType, Device, Var};
 use memlane_candle::{
     ParkedWeights, from_slice, load, load_gguf, reload, save, to_device, to_vec, var_builder,
 };
@@ -16,6 +16,7 @@ use crate::{Tests, gguf, tests};
 
 pub(crate) const TESTS: Tests = tests![
     a_restore_is_refused_during_a_capture_and_leaves_it_whole,
+    a_transfer_of_any_size_is_refused_during_a_capture,
     a_global_capture_survives_every_call_on_another_thread,
 ];
 
@@ -47,6 +48,18 @@ fn a_restore_is_refused_during_a_capture_and_leaves_it_whole(device: &Device) ->
     })?;
     outcomes.for_each(|outcome| assert_refused(outcome, "captured"));
     check_values(&layers.get(2)?.get_unchecked("weight")?, &tensors["layers.2.weight"], "layer")
+}
+
+fn a_transfer_of_any_size_is_refused_during_a_capture(device: &Device) -> Result<()> {
+    let (on_host, on_card) = (random(DType::U32, &[1], 1)?, from_slice(&[1_u32], 1, device)?);
+    let variable = Var::from_tensor(&on_host)?;
+    let outcomes = during_a_capture(&device.as_cuda_device()?.cuda_stream(), || {
+        let moves = [(&on_host, device), (&variable, device), (&on_card, &Device::Cpu)];
+        let others = [from_slice(&[1_u32], 1, device).map(drop), to_vec::<u32>(&on_card).map(drop)];
+        moves.map(|(tensor, to)| to_device(tensor, to).map(drop)).into_iter().chain(others)
+    })?;
+    outcomes.for_each(|outcome| assert_refused(outcome, "captured"));
+    Ok(())
 }
 
 fn a_global_capture_survives_every_call_on_another_thread(device: &Device) -> Result<()> {

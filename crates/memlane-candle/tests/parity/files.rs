@@ -17,6 +17,7 @@ pub(crate) const TESTS: Tests = tests![
     candle_reads_what_save_wrote_from_any_device,
     strided_tensors_are_saved_row_major,
     save_fails_as_candles_does_and_never_panics,
+    save_replaces_a_link_and_spares_its_target,
     reload_changes_a_tensor_and_its_views_and_nothing_around_it,
     reload_converts_and_takes_tied_weights,
     a_refused_reload_changes_nothing,
@@ -92,6 +93,20 @@ fn save_fails_as_candles_does_and_never_panics(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn save_replaces_a_link_and_spares_its_target(device: &Device) -> Result<()> {
+    let (folder, new) = (Folder::new()?, random(DType::I32, &[2, 3], 1)?);
+    let (target, link) =
+        (folder.write("blob", &layers(1, 4), 1)?, folder.path("model.safetensors"));
+    let before = fs::read(&target)?;
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(&target, &link)?;
+    #[cfg(windows)]
+    std::os::windows::fs::symlink_file(&target, &link)?;
+    save(&HashMap::from([("new".to_owned(), new.to_device(device)?.t()?)]), &link)?;
+    assert!(fs::read(&target)? == before);
+    check_equal(&stock::load(&link, &Device::Cpu)?["new"], &new.t()?, "new")
+}
+
 fn reload_changes_a_tensor_and_its_views_and_nothing_around_it(device: &Device) -> Result<()> {
     let (folder, mut entries) = (Folder::new()?, every_kind());
     entries.retain(|(_, dtype, _)| DTYPES.map(Dtype::from).contains(dtype));
@@ -115,15 +130,23 @@ fn reload_changes_a_tensor_and_its_views_and_nothing_around_it(device: &Device) 
 fn reload_converts_and_takes_tied_weights(device: &Device) -> Result<()> {
     let folder = Folder::new()?;
     let (weight, ids) = (random(DType::BF16, &[8, 4], 1)?, random(DType::U8, &[5], 2)?);
-    let stored =
-        HashMap::from([("embed", weight.clone()), ("head", weight.clone()), ("ids", ids.clone())]);
+    let stored = HashMap::from([
+        ("embed", weight.clone()),
+        ("head", weight.clone()),
+        ("ids", ids.clone()),
+        ("signed", ids.clone()),
+    ]);
     stock::save(&stored, folder.path("new"))?;
     let tied = Tensor::zeros((8, 4), DType::F32, device)?;
+    let (wide, signed) =
+        (Tensor::zeros(5, DType::U32, device)?, Tensor::zeros(7, DType::I32, device)?);
     let live =
-        [("embed", tied.clone()), ("head", tied), ("ids", Tensor::zeros(5, DType::U32, device)?)];
+        [("embed", tied.clone()), ("head", tied), ("ids", wide), ("signed", signed.i(1..6)?)];
     let live = live.map(|(name, tensor)| (name.to_owned(), tensor)).into();
     reload(&[folder.path("new")], &live)?;
     check_equal(&live["head"], &weight.to_dtype(DType::F32)?.to_device(device)?, "head")?;
+    let padded = ids.to_dtype(DType::I32)?.pad_with_zeros(0, 1, 1)?;
+    check_equal(&signed, &padded.to_device(device)?, "signed")?;
     check_equal(&live["ids"], &ids.to_dtype(DType::U32)?.to_device(device)?, "ids")
 }
 

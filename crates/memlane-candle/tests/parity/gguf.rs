@@ -16,6 +16,8 @@ pub(crate) const TESTS: Tests = tests![
     every_type_and_the_metadata_equal_candles,
     matmul_on_loaded_tensors_equals_candles,
     a_type_that_candle_lacks_and_a_damaged_file_are_refused,
+    safetensors_beside_the_gguf_do_not_pass_for_it,
+    names_that_end_in_nul_and_scalars_load,
 ];
 
 pub(crate) fn tensor(dtype: GgmlDType, shape: &[usize], seed: usize) -> Result<QTensor> {
@@ -120,5 +122,33 @@ fn a_type_that_candle_lacks_and_a_damaged_file_are_refused(device: &Device) -> R
     assert_same_error(load_gguf(&path, device), stock(), "IQ4_NL");
     fs::remove_file(&path)?;
     assert_same_error(load_gguf(&path, device), stock(), "model.gguf");
+    Ok(())
+}
+
+fn safetensors_beside_the_gguf_do_not_pass_for_it(device: &Device) -> Result<()> {
+    let folder = Folder::new()?;
+    write(&folder, &[], &[("weight".to_owned(), tensor(GgmlDType::Q8_0, &[32], 1)?)])?;
+    assert_eq!(load_gguf(folder.0.path(), device)?.tensors.len(), 1);
+    let other = folder.write("model.safetensors", &layers(1, 4), 1)?;
+    for path in [folder.0.path(), &other] {
+        assert_refused(load_gguf(path, device), "not GGUF");
+    }
+    Ok(())
+}
+
+fn names_that_end_in_nul_and_scalars_load(device: &Device) -> Result<()> {
+    let (folder, scale) = (Folder::new()?, tensor(GgmlDType::F32, &[1], 1)?);
+    let expected = scale.data()?.into_owned();
+    let path = write(&folder, &[("count\0", Value::U8(7))], &[("scale\0".to_owned(), scale)])?;
+    // Take the tensor's one dimension out, and pad the header again after its type and offset.
+    let mut bytes = fs::read(&path)?;
+    let rank = bytes.windows(6).position(|name| name == b"scale\0").expect("it was written") + 6;
+    bytes[rank] = 0;
+    bytes[rank + 4..rank + 24].rotate_left(8);
+    bytes[rank + 16..rank + 24].fill(0);
+    fs::write(&path, bytes)?;
+    let mut gguf = load_gguf(&path, device)?;
+    assert_eq!(gguf.metadata["count"].to_u8()?, 7);
+    assert_eq!(*gguf.take("scale")?.data()?, *expected);
     Ok(())
 }

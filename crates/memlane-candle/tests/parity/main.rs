@@ -29,9 +29,8 @@ macro_rules! tests {
 use tests;
 
 /// The tests that launch candle's kernels.
-const NEED_KERNELS: [&str; 7] = [
+const NEED_KERNELS: [&str; 6] = [
     "every_conversion_equals_candles",
-    "reload_converts_and_takes_tied_weights",
     "a_gradient_passes_through_a_move",
     "matmul_on_loaded_tensors_equals_candles",
     "a_builder_converts_to_its_type",

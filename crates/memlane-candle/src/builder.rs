@@ -103,7 +103,7 @@ impl Weights {
         part: Part,
         device: &Device,
     ) -> Result<Tensor> {
-        let _relaxed = Relaxed::for_any([device]);
+        let _relaxed = Relaxed::unless_captured([device])?;
         let position = self.files.position(name)?;
         let slice = part.cut(&self.files.tensors[position])?;
         shape.map_or(Ok(()), |shape| check_shape(&slice, &shape))?;

@@ -22,8 +22,9 @@ impl Files {
         let mut files = Self::default();
         for path in paths {
             // A builder opens the files again at each request, when the working directory may be another.
-            let checkpoint =
-                Checkpoint::open(path::absolute(path).as_deref().unwrap_or(path.as_ref()));
+            // The absolute path may lead through a folder that is closed to us, though.
+            let absolute = path::absolute(path).ok().filter(|path| path.exists());
+            let checkpoint = Checkpoint::open(absolute.as_deref().unwrap_or(path.as_ref()));
             let checkpoint = checkpoint.map_err(|error| from_memlane(error).with_path(path))?;
             for tensor in slices(&checkpoint)? {
                 let next = files.tensors.len();

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use candle_core::{Device, Error, Result, Tensor};
+use candle_core::{DType, Device, Error, Result, Tensor};
 use memlane::checkpoint::TensorSlice;
 
 use crate::capture::Relaxed;
@@ -65,7 +65,12 @@ fn reload_from(files: &Files, tensors: &HashMap<String, Tensor>) -> Result<()> {
     let host = Host::default();
     for (slice, tensor) in pairs.iter().filter(|(_, tensor)| tensor.elem_count() > 0) {
         // On the host, since candle lacks the kernels to convert or copy several types on a card.
-        let new = host.load(slice, &Device::Cpu)?.to_dtype(tensor.dtype())?;
+        let mut new = host.load(slice, &Device::Cpu)?;
+        // candle's own conversion between these two never returns.
+        if (new.dtype(), tensor.dtype()) == (DType::F8E4M3, DType::F64) {
+            new = new.to_dtype(DType::F32)?;
+        }
+        let new = new.to_dtype(tensor.dtype())?;
         #[cfg(feature = "cuda")]
         if tensor.device().is_cuda() {
             crate::cuda::overwrite(tensor, &new)?;

@@ -52,10 +52,16 @@ fn a_restore_is_refused_during_a_capture_and_leaves_it_whole(device: &Device) ->
 
 fn a_transfer_of_any_size_is_refused_during_a_capture(device: &Device) -> Result<()> {
     let (on_host, on_card) = (random(DType::U32, &[1], 1)?, from_slice(&[1_u32], 1, device)?);
+    let folder = Folder::new()?;
+    let builder = var_builder(&[folder.write("model", &layers(1, 4), 1)?], DType::BF16, device)?;
     let variable = Var::from_tensor(&on_host)?;
     let outcomes = during_a_capture(&device.as_cuda_device()?.cuda_stream(), || {
         let moves = [(&on_host, device), (&variable, device), (&on_card, &Device::Cpu)];
-        let others = [from_slice(&[1_u32], 1, device).map(drop), to_vec::<u32>(&on_card).map(drop)];
+        let others = [
+            from_slice(&[1_u32], 1, device).map(drop),
+            to_vec::<u32>(&on_card).map(drop),
+            builder.get_unchecked("layers.0.bias").map(drop),
+        ];
         moves.map(|(tensor, to)| to_device(tensor, to).map(drop)).into_iter().chain(others)
     })?;
     outcomes.for_each(|outcome| assert_refused(outcome, "captured"));

@@ -20,6 +20,7 @@ pub(crate) const TESTS: Tests = tests![
     save_replaces_a_link_and_spares_its_target,
     reload_changes_a_tensor_and_its_views_and_nothing_around_it,
     reload_converts_and_takes_tied_weights,
+    reload_converts_between_any_two_types,
     a_refused_reload_changes_nothing,
 ];
 
@@ -148,6 +149,17 @@ fn reload_converts_and_takes_tied_weights(device: &Device) -> Result<()> {
     let padded = ids.to_dtype(DType::I32)?.pad_with_zeros(0, 1, 1)?;
     check_equal(&signed, &padded.to_device(device)?, "signed")?;
     check_equal(&live["ids"], &ids.to_dtype(DType::U32)?.to_device(device)?, "ids")
+}
+
+fn reload_converts_between_any_two_types(device: &Device) -> Result<()> {
+    let (folder, values) = (Folder::new()?, Tensor::new(&[1_f32, 2.0, 8.0], &Device::Cpu)?);
+    for (from, to) in DTYPES.into_iter().flat_map(|from| DTYPES.map(|to| (from, to))) {
+        values.to_dtype(from)?.save_safetensors("data", folder.path("new"))?;
+        let live = HashMap::from([("data".to_owned(), random(to, &[3], 1)?.to_device(device)?)]);
+        reload(&[folder.path("new")], &live)?;
+        check_equal(&live["data"], &values.to_dtype(to)?.to_device(device)?, &format!("{from:?}"))?;
+    }
+    Ok(())
 }
 
 fn a_refused_reload_changes_nothing(device: &Device) -> Result<()> {

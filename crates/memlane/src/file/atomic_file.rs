@@ -48,7 +48,7 @@ enum Method {
 }
 
 impl AtomicFile {
-    /// Refuses now what `fs::write` would refuse, and changes nothing at `path`.
+    /// Refuses now what may not be written, and changes nothing at `path`.
     pub(crate) fn create(path: &Path) -> Result<Self> {
         Self::create_like(path, None)
     }

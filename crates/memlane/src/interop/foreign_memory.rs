@@ -168,12 +168,14 @@ impl<'a, T: Pod> Visit<'a, T> {
         self.ended = true;
         self.stream.shared().gate.check_process()?;
         let own = self.stream.timeline().id;
-        let mut spans = self.buffers.iter().map(|buffer| buffer.part.span());
+        let spans = self.buffers.iter().map(|buffer| buffer.part.span());
         if spans.clone().all(|span| span.allocation.tracker.is_clear(own, true)) {
             return Ok(());
         }
         stamp(self.stream, &self.buffers).or_else(|_| {
-            spans.try_for_each(|span| span.allocation.tracker.wait(span.range(), true))
+            // All are waited for, even after an error, since their owner may free them next.
+            let waits = spans.map(|span| span.allocation.tracker.wait(span.range(), true));
+            waits.fold(Ok(()), Result::and)
         })
     }
 }

@@ -38,14 +38,24 @@ pub(crate) fn inherit_attributes(old: &File, new: &File) -> io::Result<()> {
         #[cfg(any(target_os = "linux", target_os = "macos"))]
         let _ = system::copy_extended(old, new);
         let mut mode = wanted.mode() & 0o777 | 0o200;
-        if new.metadata()?.gid() != wanted.gid() {
-            // Another group gets no more than anyone.
+        // Another group gets no more than anyone. With an ACL, those bits would cut all its entries.
+        if new.metadata()?.gid() != wanted.gid() && !has_acl(new) {
             mode &= 0o707 | mode << 3;
         }
         // A mount that refuses gives every file the same mode.
         let _ = new.set_permissions(PermissionsExt::from_mode(mode));
     }
     Ok(())
+}
+
+/// Whether the group's bits of its mode are the mask of a POSIX ACL.
+#[cfg(unix)]
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn has_acl(file: &File) -> bool {
+    #[cfg(target_os = "linux")]
+    return attributes(file).is_ok_and(|all| all.contains_key(c"system.posix_acl_access"));
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 /// A hash of a file's extended attributes, which on Linux include its ACL and security label. `None`

@@ -107,7 +107,7 @@ impl Pipeline {
         let (ctx, element) = (self.stream.context(), size_of::<T>());
         let (mut feed, drain) = (source.open(&ctx)?, sink.open(&ctx)?);
         let mut window = Window::new(&ctx, self.depth, feed.pins() || drain.pins());
-        let len = self.chunk_len.map_or_else(|| window.default_len(feed.bytes(), element), Ok)?;
+        let len = self.chunk_len.map_or_else(|| window.default_len(&mut feed, element), Ok)?;
         let len = feed.bytes().map_or(len, |all| (all / element as u64).min(len as u64) as usize);
         let chunk = Allocation::size_for::<T>(&self.stream, len)?;
         feed.set_chunk(chunk);

@@ -103,7 +103,14 @@ impl<'a, T: Pod, E: From<Error>> ChunkSource<'a, T, E> {
                 None => Ok(Supply::Reader(Reader::new(input.file, name, size_of::<T>()))),
             }
         })?;
-        Ok(Feed { stream: ctx.create_stream()?, supply, pinned: [None, None], chunk: 0, done: 0 })
+        Ok(Feed {
+            stream: ctx.create_stream()?,
+            supply,
+            pinned: [None, None],
+            chunk: 0,
+            done: 0,
+            most: None,
+        })
     }
 }
 
@@ -165,6 +172,8 @@ pub(super) struct Feed<'a, E> {
     /// In bytes, as is `done`.
     chunk: usize,
     done: u64,
+    /// The most bytes that the source may have, and the error if it has more.
+    most: Option<(u64, Error)>,
 }
 
 impl<E: From<Error>> Feed<'_, E> {
@@ -183,6 +192,10 @@ impl<E: From<Error>> Feed<'_, E> {
         matches!(self.supply, Supply::Reader(_) | Supply::Function(_))
     }
 
+    pub(super) fn fail_past(&mut self, bytes: u64, error: Error) {
+        self.most = Some((bytes, error));
+    }
+
     pub(super) fn set_chunk(&mut self, bytes: usize) {
         self.chunk = bytes;
     }
@@ -192,6 +205,9 @@ impl<E: From<Error>> Feed<'_, E> {
         let bytes = self.prepare()?;
         if bytes == 0 {
             return Ok(None);
+        }
+        if let Some((_, error)) = self.most.take_if(|(most, _)| self.done + bytes as u64 > *most) {
+            return Err(error.into());
         }
         let (stream, at) = (&self.stream, self.done);
         let range = || at as usize..at as usize + bytes;

@@ -81,7 +81,7 @@ fn fill<E: From<Error>>(
                 if feed.next()?.is_none_or(|chunk| uploaded.send(chunk).is_err()) {
                     return Ok(());
                 }
-                window.enter()?;
+                window.enter();
             }
         }
     }

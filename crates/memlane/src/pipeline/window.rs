@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memlane_core::{Error, ErrorKind, Result};
 
+use super::source::Feed;
 use crate::backend::ALIGNMENT;
 use crate::context::Context;
 use crate::diagnostics::Bytes;
@@ -30,8 +31,6 @@ pub(super) struct Window {
     chunk: usize,
     largest_result: Option<usize>,
     under_way: usize,
-    /// If chunks are tiny, how many more the source may have.
-    chunks_left: Option<u64>,
 }
 
 impl Window {
@@ -43,11 +42,16 @@ impl Window {
         let shared = ctx.shared();
         let device = left(&shared.memory, shared.gate.capabilities.total_memory);
         let room = if pinned { device.min(left(&shared.pinned, usize::MAX)) } else { device };
-        Self { depth, room, chunk: 0, largest_result: None, under_way: 0, chunks_left: None }
+        Self { depth, room, chunk: 0, largest_result: None, under_way: 0 }
     }
 
-    /// The elements in a chunk of a source of `total` bytes: a power of two.
-    pub(super) fn default_len(&mut self, total: Option<u64>, element: usize) -> Result<usize> {
+    /// The elements in a chunk of `feed`: a power of two.
+    pub(super) fn default_len<E: From<Error>>(
+        &self,
+        feed: &mut Feed<'_, E>,
+        element: usize,
+    ) -> Result<usize> {
+        let total = feed.bytes();
         let wanted =
             total.map_or(CHUNK_OF_UNKNOWN_SIZE, |all| (all / CHUNKS).clamp(MIN_CHUNK, MAX_CHUNK));
         // No block is smaller than its alignment, so a smaller chunk would save nothing.
@@ -57,7 +61,7 @@ impl Window {
             if total.map_or(self.room < ALIGNMENT, |all| all > MAX_TINY_SOURCE) {
                 return Err(self.lack_of_room());
             }
-            self.chunks_left = Some(MAX_TINY_SOURCE.div_ceil((len * element) as u64));
+            feed.fail_past(MAX_TINY_SOURCE, self.lack_of_room());
         }
         Ok(len)
     }
@@ -86,15 +90,8 @@ impl Window {
         self.under_way >= (self.room / each.max(1)).saturating_sub(1).clamp(1, self.depth)
     }
 
-    /// Fails once a source of unknown size has proved too long for tiny chunks.
-    pub(super) fn enter(&mut self) -> Result<()> {
+    pub(super) fn enter(&mut self) {
         self.under_way += 1;
-        match &mut self.chunks_left {
-            Some(0) => return Err(self.lack_of_room()),
-            Some(left) => *left -= 1,
-            None => {}
-        }
-        Ok(())
     }
 
     /// Notes that the sink has taken a result of `bytes`.

@@ -18,6 +18,8 @@ use crate::sync::Mutex;
 
 /// One range has this many times the device's memory in addresses, which cost nothing.
 const RANGE_FACTOR: usize = 4;
+/// Under a limit on addresses, it takes at most one in this many, since the rest of the process needs some too.
+const LIMIT_SHARE: usize = 4;
 const FEW_PAGES: usize = 16;
 
 /// The ranges of addresses that a pool has reserved.
@@ -60,9 +62,9 @@ impl AddressSpace {
             if placement.is_some() || self.exhausted.load(Relaxed) {
                 return Ok(placement);
             }
-            let bytes = self.gate.capabilities.total_memory.saturating_mul(RANGE_FACTOR);
-            // The rest of the process needs addresses too.
-            if bytes > os::max_addresses() / 2 {
+            let total = self.gate.capabilities.total_memory;
+            let bytes = total.saturating_mul(RANGE_FACTOR).min(os::max_addresses() / LIMIT_SHARE);
+            if bytes < total {
                 self.exhausted.store(true, Relaxed);
                 return Ok(None);
             }

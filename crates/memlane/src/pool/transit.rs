@@ -5,8 +5,8 @@
 //! waits for the transits under way, and tries again if any of them moved memory.
 //!
 //! A request that the driver refuses has held room for a while, and gives it back. That counts as a move
-//! only for smaller requests. A larger one would be refused too, and two that retried for each other
-//! would go on until their time was up.
+//! only for requests below its power of two. A larger one would be refused too, and two of a size that
+//! retried for each other would go on until their time was up.
 
 #![forbid(unsafe_code)]
 

@@ -14,7 +14,7 @@ tests![
     the_search_for_a_buffer_does_not_grow_with_their_number.on(&[OpenCl]).when(is_full_size),
     a_card_without_virtual_memory_has_slabs.on_stand_in(&[("STAND_IN_VIRTUAL_MEMORY", "0")]),
     a_process_that_may_not_reserve_addresses_has_slabs.on_stand_in(&[]),
-    pages_leave_a_process_half_of_its_addresses.on(&[Cpu]).isolated().when(can_limit_addresses),
+    pages_leave_a_process_most_of_its_addresses.on(&[Cpu]).isolated().when(can_limit_addresses),
     the_environment_can_ask_for_slabs.on(&[Cpu, Cuda]),
 ];
 
@@ -190,7 +190,7 @@ fn can_limit_addresses(device: &Device) -> bool {
     cfg!(all(target_os = "linux", target_pointer_width = "64")) && is_unwatched(device)
 }
 
-fn pages_leave_a_process_half_of_its_addresses(ctx: &Context) -> Outcome {
+fn pages_leave_a_process_most_of_its_addresses(ctx: &Context) -> Outcome {
     #[cfg(target_os = "linux")]
     {
         let most = 6 * ctx.device().total_memory() as libc::rlim_t;
@@ -198,7 +198,10 @@ fn pages_leave_a_process_half_of_its_addresses(ctx: &Context) -> Outcome {
         // SAFETY: the call only reads `limit`, and the process is this test's own.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
     }
-    assert_has_slabs(ctx)
+    let second = ctx.device().create_context()?;
+    let _held = [unwritten(ctx, MIB)?, unwritten(&second, MIB)?];
+    assert_eq!([ctx, &second].map(|it| it.stats().reserved_bytes), [2 * MIB; 2], "one has slabs");
+    Ok(())
 }
 
 fn the_environment_can_ask_for_slabs(ctx: &Context) -> Outcome {

@@ -16,6 +16,9 @@ tests![
     a_replaced_file_keeps_its_owner_and_group.on(&[Cpu]).when(is_root),
     a_file_that_another_user_shares_stays_theirs.on(&[Cpu]).when(is_root),
     new_shards_keep_the_group_of_a_checkpoint_that_another_user_shares.on(&[Cpu]).when(is_root),
+    new_shards_keep_an_acl_where_the_group_cannot_be_kept
+        .on(&[Cpu])
+        .when(|it| is_root(it) && has_acls(it)),
     set_id_bits_fare_as_in_a_plain_write.on(&[Cpu]),
     extended_attributes_and_the_acl_are_kept.on(&[Cpu]).when(has_acls),
     a_folders_default_acl_reaches_only_new_files.on(&[Cpu]).when(has_acls),
@@ -114,17 +117,32 @@ fn a_file_that_another_user_shares_stays_theirs(ctx: &Context) -> Outcome {
     Ok(())
 }
 
-fn new_shards_keep_the_group_of_a_checkpoint_that_another_user_shares(ctx: &Context) -> Outcome {
-    const TEAM: u32 = 3000;
-    let ((folder, old), buffer) = (old_file(0o660)?, DeviceBuffer::from_slice(ctx, &[1_u8])?);
-    chown(&old, Some(2001), Some(TEAM))?;
-    let mut writer = Writer::new();
+fn save_two_shards(ctx: &Context, path: &Path) -> memlane::Result<()> {
+    let (buffer, mut writer) = (DeviceBuffer::from_slice(ctx, &[1_u8])?, Writer::new());
     writer.add("a", Dtype::U8, &[1], buffer.view(..))?;
     writer.add("b", Dtype::U8, &[1], buffer.view(..))?;
+    writer.max_shard_bytes(1).save(ctx, path)
+}
+
+fn new_shards_keep_an_acl_where_the_group_cannot_be_kept(ctx: &Context) -> Outcome {
+    let (folder, old) = old_file(0o600)?;
+    chown(&old, Some(NOBODY), Some(3000))?;
+    assert!(set(&old, ACL, &acl()));
+    unprivileged(|| save_two_shards(ctx, &old))?;
+    let acls: Vec<_> =
+        names_in(&folder)?.iter().map(|name| get(&folder.path().join(name), ACL)).collect();
+    assert_eq!(acls, vec![Some(acl()); 3]);
+    Ok(())
+}
+
+fn new_shards_keep_the_group_of_a_checkpoint_that_another_user_shares(ctx: &Context) -> Outcome {
+    const TEAM: u32 = 3000;
+    let (folder, old) = old_file(0o660)?;
+    chown(&old, Some(2001), Some(TEAM))?;
     on_a_thread(|| {
         // SAFETY: the call reads one id, and changes only this thread and those that it starts.
         assert_eq!(unsafe { libc::syscall(libc::SYS_setgroups, 1, &TEAM) }, 0);
-        unprivileged(|| writer.max_shard_bytes(1).save(ctx, &old))
+        unprivileged(|| save_two_shards(ctx, &old))
     })?;
     let names = names_in(&folder)?;
     assert_eq!(names.len(), 3);

@@ -104,7 +104,9 @@ fn deep_folder(top: &Path, len: usize) -> Outcome<PathBuf> {
 
 /// A plain write is refused, but a rename does the program no harm.
 fn a_program_that_is_running_is_replaced(ctx: &Context) -> Outcome {
-    let folder = tempfile::tempdir_in(env::current_exe()?.with_file_name(""))?;
+    // The folder for temporary files may forbid running programs.
+    let folder =
+        tempfile::tempdir_in(env::current_exe()?.with_file_name("")).or_else(|_| tempdir())?;
     let path = folder.path().join("cat");
     fs::copy("/bin/cat", &path)?;
     let mut program = Command::new(&path).stdin(Stdio::piped()).spawn()?;

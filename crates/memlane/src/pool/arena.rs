@@ -201,6 +201,15 @@ impl ArenaState {
         self.take(request)
     }
 
+    /// Cuts a block from what large ones leave of a page that is no larger than its own would be.
+    pub(super) fn take_gap(&mut self, Request { size, fit, .. }: Request) -> Option<Block> {
+        let (home, tlsf) = (self.home, self.tlsf(Class::Large));
+        let free = tlsf.find(size, fit)?;
+        let start = tlsf.range(free).start;
+        let suits = tlsf.is_gap(free) && tlsf.pending(free).is_only_on(home);
+        suits.then(|| self.take_range(Class::Large, free, start..start + size))
+    }
+
     /// The first half of [`Self::take`]. [`Self::block`] must follow.
     #[inline(always)]
     pub(super) fn take_node(&mut self, request: Request) -> Option<NodeId> {

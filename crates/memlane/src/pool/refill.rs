@@ -62,6 +62,14 @@ impl Pool {
         if let Some(block) = self.take(arena, request)?.or_else(|| self.adopt(arena, request)) {
             return Ok(Some(block));
         }
+        // A program that has planned for its limit counts on this not taking a page of its own.
+        let is_limited = self.accounting.limit.load(Relaxed) < usize::MAX;
+        if is_limited
+            && request.class == Class::Medium
+            && let Some(block) = arena.lock().take_gap(request)
+        {
+            return Ok(Some(block));
+        }
         self.free_outgrown(arena, request.size);
         match self.grow_by_pages(arena, request, &|_, _| Ok(false))? {
             Growth::Done(block) => Ok(Some(block)),

@@ -27,6 +27,7 @@ tests![
         .on(PAGED)
         .gated()
         .when(has_gibibytes),
+    a_block_fills_the_end_of_a_large_ones_page.on(&[Cpu, Cuda]),
 ];
 
 fn has_gibibytes(device: &Device) -> bool {
@@ -241,5 +242,12 @@ fn growing_by_copying_stays_near_the_peak_while_the_host_runs_ahead(ctx: &Contex
         assert!(most <= peak / 10 * 16 + 64 * MIB, "{most} reserved for a peak of {peak}");
         assert_eq!(buffer.view(..8).to_vec()?, [7; 8]);
     }
+    Ok(())
+}
+
+pub(crate) fn a_block_fills_the_end_of_a_large_ones_page(ctx: &Context) -> Outcome {
+    ctx.set_memory_limit(32 * MIB);
+    let _held = [unwritten(ctx, 21 * MIB)?, unwritten(ctx, MIB)?, unwritten(ctx, 10 * MIB)?];
+    assert_eq!(ctx.stats().live_bytes, 32 * MIB);
     Ok(())
 }

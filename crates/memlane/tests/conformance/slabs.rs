@@ -116,10 +116,7 @@ fn a_tiny_block_does_not_keep_a_large_cached_slab(ctx: &Context) -> Outcome {
 }
 
 fn a_block_of_any_size_fills_the_end_of_a_large_ones_slab(ctx: &Context) -> Outcome {
-    ctx.set_memory_limit(32 * MIB);
-    let _held = [unwritten(ctx, 21 * MIB)?, unwritten(ctx, MIB)?, unwritten(ctx, 10 * MIB)?];
-    assert_eq!(ctx.stats().live_bytes, 32 * MIB);
-    Ok(())
+    crate::pages::a_block_fills_the_end_of_a_large_ones_page(ctx)
 }
 
 fn a_new_slab_stays_in_proportion_to_the_pool(ctx: &Context) -> Outcome {

@@ -106,6 +106,11 @@ impl Tlsf {
         id != NONE && self.nodes[id as usize].size < size
     }
 
+    /// Whether a free block is only the rest of a page, and that of the smallest size.
+    pub(super) fn is_gap(&self, free: NodeId) -> bool {
+        self.nodes[free.0 as usize].slab == NONE && self.pages.is_gap(self.range(free))
+    }
+
     /// The free block to cut `size` bytes from.
     #[inline(always)]
     pub(super) fn find(&self, size: usize, fit: Fit) -> Option<NodeId> {

@@ -75,6 +75,13 @@ impl PageTable {
         self.around(end).filter(|page| page.end - end >= self.granule)
     }
 
+    /// Whether `range` is a part of one page of the smallest size.
+    pub(super) fn is_gap(&self, range: Range<usize>) -> bool {
+        let page = range.start / self.granule * self.granule;
+        let is_part = range.len() < self.granule && range.end <= page + self.granule;
+        is_part && self.around(page + 1).is_none()
+    }
+
     pub(super) fn largest_in(&self, range: Range<usize>) -> usize {
         self.large.range(range).map(|(start, end)| end - start).max().unwrap_or(self.granule)
     }

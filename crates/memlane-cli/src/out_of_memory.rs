@@ -47,6 +47,8 @@ fn granted(block: *mut u8, bytes: usize) -> *mut u8 {
 
 /// A thread's stacks do not come from the allocator, and the standard library panics for want of one.
 pub(crate) fn catch_failing_threads() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    share_one_heap_if_limited();
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let text = panic.payload().downcast_ref::<String>().map_or("", String::as_str);
@@ -55,6 +57,21 @@ pub(crate) fn catch_failing_threads() {
         }
         report(panic);
     }));
+}
+
+/// A thread that finds no addresses for a heap of its own maps a page for each small allocation. Some of
+/// those are glibc's, which aborts if one fails. The main heap keeps room in hand for them.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn share_one_heap_if_limited() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the first call writes only `limit`, and there is no other thread yet.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0
+            && limit.rlim_cur != libc::RLIM_INFINITY
+        {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
+    }
 }
 
 /// Allocates nothing, and runs no exit handler, since a driver's might.

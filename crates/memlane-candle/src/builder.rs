@@ -109,10 +109,8 @@ impl Weights {
         shape.map_or(Ok(()), |shape| check_shape(&slice, &shape))?;
         #[cfg(feature = "cuda")]
         if let Some(loaded) = self.look_ahead.get(&self.files.tensors, position, part, device)? {
-            return to_dtype(loaded.clone(), part.dtype).or_else(|_| {
-                self.look_ahead.drop_guesses();
-                to_dtype(loaded, part.dtype)
-            });
+            let make_room = || self.look_ahead.drop_guesses();
+            return crate::transfers::to_dtype_with_room(loaded, part.dtype, make_room);
         }
         to_dtype(make_ready(self.host.load(&slice, device)?)?, part.dtype)
     }

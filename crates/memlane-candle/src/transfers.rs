@@ -105,6 +105,18 @@ pub(crate) fn to_dtype(tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { make_ready(tensor.to_dtype(dtype)?) }
 }
 
+/// [`to_dtype`], tried again after `make_room`, since it may only have lacked memory.
+pub(crate) fn to_dtype_with_room(
+    tensor: Tensor,
+    dtype: DType,
+    make_room: impl FnOnce(),
+) -> Result<Tensor> {
+    to_dtype(tensor.clone(), dtype).or_else(|_| {
+        make_room();
+        to_dtype(tensor, dtype)
+    })
+}
+
 /// Waits until any thread can use a tensor that this thread has just made.
 pub(crate) fn make_ready(tensor: Tensor) -> Result<Tensor> {
     #[cfg(feature = "cuda")]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ptr;
 
+use candle_core::backend::BackendStorage;
 use candle_core::cuda::WrapErr;
 use candle_core::cuda::cudarc::driver::DevicePtr;
-use candle_core::{Device, Result, Storage, Tensor};
+use candle_core::{Device, Layout, Result, Storage, Tensor};
 use memlane::checkpoint::TensorSlice;
 use memlane::interop;
 
@@ -42,16 +43,12 @@ pub(crate) fn reload(pairs: Vec<Pair<'_>>) -> Result<Vec<Pair<'_>>> {
 /// Returns the tensors that share memory with an earlier one, as tied weights do.
 fn reload_on<'a>(device: &Device, pairs: Vec<Pair<'a>>) -> Result<Vec<Pair<'a>>> {
     let card = device.as_cuda_device()?;
-    let stream = card.cuda_stream();
     // The locks keep each storage's memory allocated until the end.
     let locks: Vec<_> = pairs.iter().map(|&(_, tensor)| tensor.storage_and_layout()).collect();
     let (mut loads, mut shared) = (Vec::new(), Vec::new());
     let mut ends_by_start = BTreeMap::new();
     for ((slice, tensor), (storage, layout)) in pairs.into_iter().zip(&locks) {
-        let Storage::Cuda(storage) = &**storage else { unreachable!("the tensor is on a card") };
-        let offset = layout.start_offset() * tensor.dtype().size_in_bytes();
-        let whole = bytes(storage);
-        let start = whole.slice(offset..offset + slice.bytes() as usize).device_ptr(&stream).0;
+        let start = address_of(storage, layout, slice.bytes() as usize);
         let end = start + slice.bytes();
         if ends_by_start.range(..end).next_back().is_some_and(|(_, &earlier)| earlier > start) {
             shared.push((slice, tensor));
@@ -64,25 +61,26 @@ fn reload_on<'a>(device: &Device, pairs: Vec<Pair<'a>>) -> Result<Vec<Pair<'a>>>
     unsafe { load_and_wait(card, loads) }.map(|()| shared)
 }
 
+/// Where a contiguous tensor on a card starts. It panics unless the storage has `len` bytes from there.
+fn address_of(storage: &Storage, layout: &Layout, len: usize) -> u64 {
+    let Storage::Cuda(storage) = storage else { unreachable!("the tensor is on a card") };
+    let offset = layout.start_offset() * storage.dtype().size_in_bytes();
+    bytes(storage).slice(offset..offset + len).device_ptr(&storage.device.cuda_stream()).0
+}
+
 /// Gives a contiguous tensor on a card the values of `new`, which is the whole of a storage on the host,
 /// of the same type and size.
 pub(crate) fn overwrite(tensor: &Tensor, new: &Tensor) -> Result<()> {
     let ((storage, layout), (new, _)) = (tensor.storage_and_layout(), new.storage_and_layout());
-    let (Storage::Cuda(storage), Storage::Cpu(new)) = (&*storage, &*new) else {
-        unreachable!("one tensor is on a card, and the other on the host")
-    };
-    let (stream, size) = (storage.device.cuda_stream(), tensor.dtype().size_in_bytes());
-    let (whole, start) = (bytes(storage), layout.start_offset() * size);
-    let new = &host::bytes(new)[..tensor.elem_count() * size];
-    let address = whole.slice(start..start + new.len()).device_ptr(&stream).0;
-    let (ours, memory) = (
-        super::borrow_stream(&storage.device)?,
-        ptr::with_exposed_provenance_mut(address as usize),
-    );
+    let Storage::Cpu(new) = &*new else { unreachable!("the new values are on the host") };
+    let new = &host::bytes(new)[..tensor.elem_count() * tensor.dtype().size_in_bytes()];
+    let memory = ptr::with_exposed_provenance_mut(address_of(&storage, layout, new.len()) as usize);
+    let card = tensor.device().as_cuda_device()?;
+    let ours = super::borrow_stream(card)?;
     // SAFETY: the range lies in a storage that is locked, and is ordered as for `load_and_wait`.
     let started = unsafe {
         interop::with_memory(&ours, memory, new.len(), |mut to| ours.upload(new, &mut to))
     };
     started.and_then(|upload| upload).map_err(from_card)?;
-    stream.synchronize().w()
+    card.cuda_stream().synchronize().w()
 }

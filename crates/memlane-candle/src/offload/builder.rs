@@ -19,7 +19,7 @@ use crate::capture::{Relaxed, check_not_captured};
 use crate::forecast::Forecast;
 use crate::guesses::{self, Guesses, MAX_BYTES, lock};
 use crate::part::check_dims;
-use crate::transfers::to_dtype;
+use crate::transfers::to_dtype_with_room;
 
 pub(super) struct Restoring {
     contents: Arc<Contents>,
@@ -50,11 +50,8 @@ impl Restoring {
     fn restore(&self, position: usize, dtype: DType, device: &Device) -> Result<Tensor> {
         let _relaxed = Relaxed::for_any([device]);
         let arrival = lock(&self.state).request(&self.contents.entries, position, device)?;
-        let tensor = arrival.finish()?.remove(0);
-        to_dtype(tensor.clone(), dtype).or_else(|_| {
-            lock(&self.state).lane.iter_mut().for_each(Lane::drop_guesses);
-            to_dtype(tensor, dtype)
-        })
+        let make_room = || lock(&self.state).lane.iter_mut().for_each(Lane::drop_guesses);
+        to_dtype_with_room(arrival.finish()?.remove(0), dtype, make_room)
     }
 }
 

@@ -41,17 +41,7 @@ impl Contents {
 
     /// Call it after the last path.
     pub(super) fn check_complete(&mut self) -> Result<()> {
-        check_parts(&mut self.loose_parts, |known, missing| {
-            if let Some(name) = numbered::Name::of(&known.path) {
-                return name.missing(folder::of(&known.path), missing);
-            }
-            let (number, parts) = (known.split.number + 1, known.split.parts);
-            let reason = format!(
-                "this is part {number} of {parts} of a split GGUF, and part {missing} is missing; \
-                 name the parts like model-00001-of-{parts:05}.gguf, or open them all together"
-            );
-            file::invalid(&known.path, reason)
-        })
+        check_parts(&mut self.loose_parts)
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
@@ -113,7 +103,7 @@ impl Contents {
             self.loose_parts.extend(parts);
             return Ok(());
         }
-        check_parts(&mut parts, |_, missing| name.missing(folder::of(path), missing))
+        check_parts(&mut parts)
     }
 
     /// Returns which part of a split GGUF the file is, if it is one.
@@ -146,9 +136,23 @@ impl Contents {
     }
 }
 
-/// Checks that `parts` are the whole of one split GGUF. `missing` makes the error from a part that
-/// is there and the number, from 1, of one that is not.
-fn check_parts(parts: &mut [Part], missing: impl Fn(&Part, usize) -> Error) -> Result<()> {
+impl Part {
+    /// The error for the part of the same file that has this number, from 1, and is not there.
+    fn lacks(&self, missing: usize) -> Error {
+        if let Some(name) = numbered::Name::of(&self.path) {
+            return name.missing(folder::of(&self.path), missing);
+        }
+        let (number, parts) = (self.split.number + 1, self.split.parts);
+        let reason = format!(
+            "this is part {number} of {parts} of a split GGUF, and part {missing} is missing; \
+             name the parts like model-00001-of-{parts:05}.gguf, or open them all together"
+        );
+        file::invalid(&self.path, reason)
+    }
+}
+
+/// Checks that `parts` are the whole of one split GGUF.
+fn check_parts(parts: &mut [Part]) -> Result<()> {
     parts.sort_by_key(|part| part.split.number);
     let Some(first) = parts.first() else { return Ok(()) };
     let total = |part: &Part| (part.split.parts, part.split.tensors);
@@ -161,7 +165,7 @@ fn check_parts(parts: &mut [Part], missing: impl Fn(&Part, usize) -> Error) -> R
     let is_there =
         |number: usize| parts.get(number).is_some_and(|part| part.split.number == number);
     if let Some(number) = (0..first.split.parts).find(|&number| !is_there(number)) {
-        return Err(missing(first, number + 1));
+        return Err(first.lacks(number + 1));
     }
     let found: usize = parts.iter().map(|part| part.tensors).sum();
     match first.split.tensors {

@@ -17,19 +17,6 @@ pub(crate) fn total_memory() -> usize {
     usize::try_from(16_u64 << 30).unwrap_or(usize::MAX)
 }
 
-/// The bytes of addresses that the process may have in all, as `ulimit -v` sets them.
-pub(crate) fn max_addresses() -> usize {
-    #[cfg(target_os = "linux")]
-    {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the call writes only `limit`.
-        if unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) } == 0 {
-            return usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX);
-        }
-    }
-    usize::MAX
-}
-
 /// The memory node of the PCI device at `address` (`0000:3b:00.0`), if the host has several nodes.
 pub(crate) fn numa_node_of_pci_device(address: &str) -> Option<u32> {
     numa_node_in(Path::new("/sys"), address)

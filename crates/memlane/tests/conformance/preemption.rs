@@ -1,7 +1,5 @@
 //! Two calls on a pool that is short of room, one of which loses its core at each of its steps in turn.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -40,7 +38,7 @@ impl Full {
         let ctx = device.create_context()?;
         ctx.set_memory_limit(sizes.iter().sum());
         let (user, elsewhere) = (ctx.create_stream()?, ctx.create_stream()?);
-        let blocks: Result<Vec<_>> = sizes.iter().map(|&it| unset(ctx.stream(), it)).collect();
+        let blocks: Result<Vec<_>> = sizes.iter().map(|&it| unwritten(ctx.stream(), it)).collect();
         let (mut kept, pause) = (Vec::new(), testing::pause(&user));
         for (index, mut block) in blocks?.into_iter().enumerate() {
             match index % 2 {
@@ -57,8 +55,8 @@ impl Full {
 
     fn take(&self, step: Step) -> Result<Option<DeviceBuffer<u8>>> {
         match step {
-            Step::AllocateOnOwner(bytes) => unset(self.ctx.stream(), bytes).map(Some),
-            Step::AllocateElsewhere(bytes) => unset(&self.elsewhere, bytes).map(Some),
+            Step::AllocateOnOwner(bytes) => unwritten(self.ctx.stream(), bytes).map(Some),
+            Step::AllocateElsewhere(bytes) => unwritten(&self.elsewhere, bytes).map(Some),
             Step::Trim => self.ctx.trim().map(|()| None),
         }
     }
@@ -66,26 +64,31 @@ impl Full {
     /// Takes the step `other` while `stopped` stands before one of its locks. Returns `false` if it
     /// has too few.
     fn race(&self, stopped: Step, locks: usize, other: Step) -> Result<bool> {
-        let ((start, started), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
-        thread::scope(|scope| {
-            let rival = scope.spawn(move || {
-                let _end = end;
-                started.recv().ok().map(|()| self.take(other)).transpose()
-            });
-            let meanwhile = Box::new(move || {
-                start.send(()).unwrap();
-                let _ = ended.recv_timeout(HEAD_START);
-            });
-            let own = testing::preempt(locks, meanwhile, || self.take(stopped));
-            let other = rival.join().unwrap();
-            own.and(other).map(|other| other.is_some())
-        })
+        let (own, other) = stop_for(HEAD_START, locks, || self.take(stopped), || self.take(other));
+        own.and(other.transpose()).map(|other| other.is_some())
     }
 }
 
-fn unset(stream: &Stream, bytes: usize) -> Result<DeviceBuffer<u8>> {
-    // SAFETY: nothing is read.
-    unsafe { DeviceBuffer::uninit(stream, bytes) }
+/// Runs `work`, and gives `other` a head start on another thread while `work` stands before one of its
+/// locks. `other` does not run if it has too few.
+fn stop_for<A, B: Send>(
+    head_start: Duration,
+    locks: usize,
+    work: impl FnOnce() -> A,
+    other: impl FnOnce() -> B + Send,
+) -> (A, Option<B>) {
+    let ((start, started), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        let rival = scope.spawn(move || {
+            let _end = end;
+            started.recv().ok().map(|()| other())
+        });
+        let meanwhile = Box::new(move || {
+            start.send(()).unwrap();
+            let _ = ended.recv_timeout(head_start);
+        });
+        (testing::preempt(locks, meanwhile, work), rival.join().unwrap())
+    })
 }
 
 /// Any two of `steps` fit what is free, so each must succeed.
@@ -116,32 +119,23 @@ fn free_pages_are_found_wherever_another_thread_stops(ctx: &Context) -> Outcome 
     Ok(())
 }
 
-/// Runs `work`, and `other` on another thread while `work` stands before one of its locks. `None` if it
-/// has too few.
-pub(crate) fn beside<A, B: Send + 'static>(
+/// [`stop_for`] an `other` that may call the driver several times. `None` if `work` has too few locks.
+pub(crate) fn beside<A, B: Send>(
     locks: usize,
     work: impl FnOnce() -> A,
-    other: impl FnOnce() -> B + Send + 'static,
+    other: impl FnOnce() -> B + Send,
 ) -> Option<(A, B)> {
-    let rival = Rc::new(RefCell::new(None));
-    let started = Rc::clone(&rival);
-    let meanwhile = Box::new(move || {
-        let (end, ended) = mpsc::channel::<()>();
-        *started.borrow_mut() = Some(thread::spawn(move || (other(), drop(end)).0));
-        let _ = ended.recv_timeout(10 * HEAD_START);
-    });
-    let own = testing::preempt(locks, meanwhile, work);
-    rival.take().map(|rival| (own, rival.join().unwrap()))
+    let (own, other) = stop_for(10 * HEAD_START, locks, work, other);
+    other.map(|other| (own, other))
 }
 
 fn a_request_that_the_driver_refuses_makes_no_smaller_one_fail(ctx: &Context) -> Outcome {
-    let _ballast = unset(ctx.device().create_context()?.stream(), 48 * MIB)?;
+    let _ballast = unwritten(ctx.device().create_context()?.stream(), 48 * MIB)?;
     ctx.set_memory_limit(32 * MIB);
     let stream = ctx.create_stream()?;
     for locks in 0.. {
-        let theirs = ctx.clone();
-        let small = move || unset(theirs.stream(), 2 * MIB).map(drop);
-        let Some((large, small)) = beside(locks, || unset(&stream, 32 * MIB), small) else {
+        let small = || unwritten(ctx.stream(), 2 * MIB).map(drop);
+        let Some((large, small)) = beside(locks, || unwritten(&stream, 32 * MIB), small) else {
             assert_ne!(locks, 0, "the request was never stopped");
             break;
         };

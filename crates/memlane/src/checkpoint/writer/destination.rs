@@ -170,9 +170,9 @@ impl Destination {
     /// A file of the weights that this save replaces, whose owner and mode its new files get. Otherwise a
     /// private checkpoint would become readable to all.
     fn old_weights(&self) -> Option<File> {
-        let whole = self.owns_both.then(|| self.whole.clone());
-        let mut paths = whole.into_iter().chain(self.listed_shards());
-        paths.find_map(|path| file::open(&path).ok().map(|(file, _)| file))
+        let open = |path: &PathBuf| file::open(path).ok().map(|(file, _)| file);
+        let whole = self.owns_both.then(|| open(&self.whole)).flatten();
+        whole.or_else(|| self.listed_shards().iter().find_map(open))
     }
 
     /// Refuses to supersede the other form of the checkpoint if that is protected from writing.

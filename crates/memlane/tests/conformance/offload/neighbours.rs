@@ -43,8 +43,8 @@ fn discarded(ctx: &Context, sizes: &[usize]) -> Result<(Group, Vec<DeviceBuffer<
 fn a_second_sleep_leaves_addresses_that_another_thread_has_taken(ctx: &Context) -> Outcome {
     for locks in 0.. {
         let ctx = ctx.device().create_context()?;
-        let (group, theirs) = (discarded(&ctx, &[4 * MIB])?.0, ctx.clone());
-        let allocate = move || theirs.trim().and(DeviceBuffer::<u8>::try_zeros(&theirs, 4 * MIB));
+        let group = discarded(&ctx, &[4 * MIB])?.0;
+        let allocate = || ctx.trim().and(DeviceBuffer::<u8>::try_zeros(&ctx, 4 * MIB));
         let Some((slept, buffer)) = beside(locks, || group.sleep(), allocate) else {
             assert_ne!(locks, 0, "the sleep was never stopped");
             break;
@@ -62,8 +62,7 @@ fn a_wake_that_cannot_fit_takes_no_memory_from_another_thread(ctx: &Context) -> 
     let (group, _buffers) = discarded(ctx, &[KIB, 4 * MIB])?;
     let _other = DeviceBuffer::<u8>::try_zeros(ctx, 4 * MIB)?;
     for locks in 0.. {
-        let theirs = ctx.clone();
-        let allocate = move || DeviceBuffer::<u8>::try_zeros(&theirs, 4 * MIB).map(drop);
+        let allocate = || DeviceBuffer::<u8>::try_zeros(ctx, 4 * MIB).map(drop);
         let Some((woken, allocated)) = beside(locks, || group.wake(), allocate) else {
             assert_ne!(locks, 0, "the wake was never stopped");
             break;

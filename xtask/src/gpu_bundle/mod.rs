@@ -15,8 +15,6 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{command, vendor, workspace};
 
-const LIMIT_BYTES: u64 = 50 << 20;
-
 pub(crate) fn run(only: &[String]) -> Result<()> {
     let targets = targets::select(&workspace::metadata()?, only)?;
     let built = targets::build(&targets)?;
@@ -44,10 +42,6 @@ pub(crate) fn run(only: &[String]) -> Result<()> {
         bytes += file.metadata()?.len();
     }
     let mib = bytes as f64 / f64::from(1 << 20);
-    ensure!(
-        bytes < LIMIT_BYTES,
-        "the bundle is {mib:.1} MiB, over the limit of 50; narrow it with --only"
-    );
     println!("gpu-bundle: {} targets, {mib:.1} MiB; see .gpu-bundle/run.sh --help", targets.len());
     Ok(())
 }

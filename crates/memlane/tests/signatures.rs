@@ -207,5 +207,6 @@ mod beside_other_globs {
     }
 }
 
-/// It is hidden, so the API lists leave it out, but a published `memlane-cudarc` calls it.
+// These are hidden, so the API lists leave them out, but `memlane-cudarc` and `memlane-candle` call them.
 const _: fn(&memlane::Context, bool, usize) = memlane::interop::count_transfer;
+const _: fn(&memlane::Context, usize) = memlane::interop::warm_up_staging;

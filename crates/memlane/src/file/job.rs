@@ -44,7 +44,9 @@ impl FileLoader<'_> {
         let mut order: Vec<usize> = (0..parts.len()).collect();
         order.sort_by_key(|&index| position(&parts[index]));
         let sizes: Vec<usize> = order.iter().map(|&index| parts[index].1.loaded_bytes()).collect();
-        let mut buffers = buffers::allocate(&self.stream, &sizes)?;
+        let bytes = sizes.iter().copied().fold(0, usize::saturating_add);
+        let allocate = || buffers::allocate(&self.stream, &sizes);
+        let mut buffers = self.stream.while_staging_warms_up(bytes, allocate)?;
         let targets = buffers.iter_mut().map(|buffer| buffer.part.span_mut());
         let work = order.iter().map(|&index| &parts[index]).zip(targets).collect();
         self.run(files, work, Padding::Owned)?;

@@ -83,7 +83,8 @@ impl<'a> FileLoader<'a> {
             return self.load_to_end(input);
         };
         let bytes = input.check_range(&(0..len))?;
-        let mut buffer = DeviceBuffer::unset(&self.stream, bytes)
+        let allocate = || DeviceBuffer::unset(&self.stream, bytes);
+        let mut buffer = (self.stream.while_staging_warms_up(bytes, allocate))
             .map_err(|error| error.context(input.loading()))?;
         self.read_into(&input, 0, buffer.part.span_mut())?;
         input.check_ends_at(len)?;

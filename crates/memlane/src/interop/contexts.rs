@@ -23,6 +23,12 @@ pub fn count_transfer(ctx: &Context, is_upload: bool, bytes: usize) {
     ctx.shared().count_moved(is_upload, !is_upload, bytes);
 }
 
+/// Gets staging ready to move `bytes`, while `memlane-candle` allocates the first targets on another thread.
+#[doc(hidden)]
+pub fn warm_up_staging(ctx: &Context, bytes: usize) {
+    ctx.stream().warm_up_staging(bytes);
+}
+
 /// Opens `device`, a `cl_device_id`, inside an OpenCL context that another library made, so that
 /// its queues and buffers can be borrowed. It takes a reference of its own to the context.
 ///

@@ -25,7 +25,7 @@ mod lending;
 mod streams;
 
 pub use crate::dtype::DlpackType;
-pub use contexts::{borrow_opencl_context, count_transfer, raw_context};
+pub use contexts::{borrow_opencl_context, count_transfer, raw_context, warm_up_staging};
 pub use dlpack::{DlpackTensor, ReadOnlyBuffer};
 pub use foreign_memory::{with_memories, with_memory, wrap_memory};
 pub use ipc::ShareHandle;

@@ -9,10 +9,7 @@ use crate::pool::address_map::{self, Layer};
 
 use crate::diagnostics::trace;
 use crate::os::{HUGE_PAGE, PAGE, Pages};
-use crate::sync::ThreadPool;
-
-/// The bytes that one thread touches at a time.
-const TOUCH: usize = 4 * HUGE_PAGE;
+use crate::sync::{Mutex, ThreadPool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -38,14 +35,37 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(super) fn allocate(&self, bytes: usize) -> Result<Slab> {
+        self.allocate_on(self.fault_in(bytes, 1).pop(), bytes)
+    }
+
+    /// Readies the host memory for up to `count` slabs of `bytes`, where the backend pins by registering.
+    /// Page faults are most of what pinning costs, and the driver's own call takes them on one thread.
+    pub(super) fn fault_in(&self, bytes: usize, count: usize) -> Vec<Pages> {
+        if self.purpose != Purpose::Pinned || !self.gate.capabilities.pins_by_registering {
+            return Vec::new();
+        }
+        let mut all: Vec<Pages> = (0..count).map_while(|_| Pages::new(bytes).ok()).collect();
+        let mut pieces = Vec::new();
+        for pages in &mut all {
+            pages.prepare_for_pinning(self.gate.capabilities.numa_node);
+            pieces.extend(pages.as_mut_slice().chunks_mut(HUGE_PAGE).map(Mutex::new));
+        }
+        self.thread_pool.for_each(pieces.len(), &|index| {
+            for byte in pieces[index].lock().iter_mut().step_by(PAGE) {
+                // SAFETY: `byte` is a reference. The write is volatile since it changes no value.
+                unsafe { std::ptr::write_volatile(byte, 0) };
+            }
+        });
+        all
+    }
+
+    /// Makes a slab of `bytes`: on `pages` of that size from [`Self::fault_in`], or else the driver's way.
+    pub(super) fn allocate_on(&self, pages: Option<Pages>, bytes: usize) -> Result<Slab> {
         let space = match self.purpose {
             Purpose::Device => Space::Device,
             Purpose::Pinned => Space::Pinned,
         };
-        let registered = match space {
-            Space::Pinned if self.gate.capabilities.pins_by_registering => self.pin(bytes)?,
-            _ => None,
-        };
+        let registered = pages.map_or(Ok(None), |pages| self.register(pages, bytes))?;
         let place = match registered {
             Some(place) => place,
             None => self.gate.call(Call::Allocate, |backend| backend.allocate(space, bytes))?,
@@ -60,19 +80,8 @@ impl Upstream {
         Ok(Slab { place, bytes, registered: registered.is_some() })
     }
 
-    /// Pins the fast way: the driver's own call faults small pages in on one thread. Returns `None`
-    /// if that is refused, as it is over a registration that someone leaked.
-    fn pin(&self, bytes: usize) -> Result<Option<Place>> {
-        let Ok(mut pages) = Pages::new(bytes) else {
-            return Ok(None);
-        };
-        pages.prepare_for_pinning(self.gate.capabilities.numa_node);
-        self.thread_pool.for_each_chunk(pages.as_mut_slice(), TOUCH, &|_, chunk| {
-            for byte in chunk.iter_mut().step_by(PAGE) {
-                // SAFETY: `byte` is a reference. The write is volatile since it changes no value.
-                unsafe { std::ptr::write_volatile(byte, 0) };
-            }
-        });
+    /// Returns `None` if the driver refuses, as it does over a registration that someone leaked.
+    fn register(&self, pages: Pages, bytes: usize) -> Result<Option<Place>> {
         // SAFETY: the pages stay mapped until `free` has unregistered them.
         let registered = self
             .gate

@@ -11,6 +11,7 @@ mod exchange;
 pub(crate) mod memcpy;
 mod plan;
 mod threads;
+mod warm_up;
 
 pub(crate) use direct::Direct;
 pub(crate) use exchange::Host;

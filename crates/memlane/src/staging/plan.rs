@@ -32,7 +32,7 @@ const MAX_SLOTS: usize = 12;
 /// With no more threads than this, it is they that bound the rate, and not the device.
 pub(crate) const FEW_THREADS: usize = 4;
 /// Below this, a short start and end count for more than few batches, so those are half the size.
-const MIN_LONG: usize = 256 << 20;
+pub(super) const MIN_LONG: usize = 256 << 20;
 const BATCH_WHEN_BUSY: usize = 1 << 20;
 /// A lone thread's first batch, after which the device works beside it.
 const MIN_BATCH_ALONE: usize = 128 << 10;
@@ -97,6 +97,9 @@ impl<'a> Plan<'a> {
         // With a slot for every batch, an upload need not wait for its stream.
         let needed = bytes.next_multiple_of(batch) + SMALL_BATCHES * batch;
         let share = slots.share(&timeline, (count * batch).min(needed));
+        if threads.count > FEW_THREADS {
+            slots.pin_ahead(share.bytes.min(bytes));
+        }
         let mut largest_batch = batch;
         while largest_batch > MIN_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
             largest_batch /= 2;

@@ -25,7 +25,7 @@ use crate::order::{Stamp, Timeline};
 use crate::os::PAGE;
 use crate::sync::{Mutex, threads};
 use in_flight::InFlight;
-use slabs::{Extent, Slabs};
+use slabs::{Extent, SLAB, Slabs};
 pub(crate) use slot::Slot;
 
 /// The slot that a transfer gets even when the limit leaves nothing.
@@ -117,6 +117,37 @@ impl Slots {
         Share { slots: self, bytes }
     }
 
+    /// The bytes, in whole slabs, that [`Self::pin_ahead`] would add to `reserved`.
+    fn shortfall(&self, bytes: usize, reserved: usize) -> usize {
+        let is_faster = self.source.upstream.gate.capabilities.pins_by_registering;
+        if is_faster { bytes.min(self.limit()).saturating_sub(reserved) / SLAB * SLAB } else { 0 }
+    }
+
+    pub(crate) fn is_short_of(&self, bytes: usize) -> bool {
+        self.shortfall(bytes, self.reserved()) > 0
+    }
+
+    /// Pins slabs until they add up to about `bytes`. All at once keeps every thread busy, where one by one
+    /// would hold the transfer up each time. A failure is left for the slot that then needs the slab.
+    pub(crate) fn pin_ahead(&self, bytes: usize) {
+        let (Source { upstream, reserved, .. }, mut left) = (&*self.source, 0);
+        let added = reserved.fetch_update(Relaxed, Relaxed, |reserved| {
+            left = self.shortfall(bytes, reserved);
+            (left > 0).then_some(reserved + left)
+        });
+        if added.is_err() {
+            return;
+        }
+        for pages in upstream.fault_in(SLAB, left / SLAB) {
+            left -= SLAB;
+            let Ok(Some(slab)) = self.count(upstream.allocate_on(Some(pages), SLAB), SLAB) else {
+                break;
+            };
+            self.state.lock().slabs.add(slab, 0);
+        }
+        reserved.fetch_sub(left, Relaxed);
+    }
+
     /// Takes a slot of at least `bytes`, which may still be in use on `timeline`. Returns `None`
     /// if the limit leaves no room.
     pub(crate) fn try_take(&self, timeline: &Timeline, bytes: usize) -> Result<Option<Slot<'_>>> {
@@ -188,11 +219,17 @@ impl Slots {
 
     /// Adds a slab of `size`, which is counted already. `None` means that the driver has no memory.
     fn add_slab(&self, size: usize, bytes: usize) -> Result<Option<Extent>> {
-        let Source { upstream, reserved, driver_allocations } = &*self.source;
-        match upstream.allocate(size) {
+        let slab = self.count(self.source.upstream.allocate(size), size)?;
+        Ok(slab.map(|slab| self.state.lock().slabs.add(slab, bytes)))
+    }
+
+    /// Brings the counts in line with the driver's answer to a request for `size`.
+    fn count(&self, answer: Result<Slab>, size: usize) -> Result<Option<Slab>> {
+        let Source { reserved, driver_allocations, .. } = &*self.source;
+        match answer {
             Ok(slab) => {
                 driver_allocations.fetch_add(1, Relaxed);
-                Ok(Some(self.state.lock().slabs.add(slab, bytes)))
+                Ok(Some(slab))
             }
             Err(error) => {
                 reserved.fetch_sub(size, Relaxed);
@@ -291,5 +328,36 @@ pub(crate) struct Share<'a> {
 impl Drop for Share<'_> {
     fn drop(&mut self) {
         self.slots.promised.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Device;
+
+    #[test]
+    fn slabs_that_were_pinned_ahead_keep_to_the_limit_and_serve_slots() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let (slots, timeline) = (&ctx.shared().slots, ctx.stream().timeline());
+        slots.set_limit(3 * SLAB + PAGE);
+        slots.pin_ahead(usize::MAX);
+        assert_eq!((slots.reserved(), slots.is_short_of(usize::MAX)), (3 * SLAB, false));
+        let taken = [(); 3].map(|()| slots.try_take(&timeline, SLAB).unwrap().unwrap());
+        assert_eq!(slots.driver_allocations(), 3);
+        drop(taken);
+        slots.trim().unwrap();
+        assert_eq!(slots.reserved(), 0);
+    }
+
+    #[cfg(feature = "unstable-testing")]
+    #[test]
+    fn only_the_slabs_that_the_driver_gave_stay_counted() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        // Each slab is one registration, and a refused one is then asked for in the driver's own way.
+        crate::testing::fail(&ctx, None, 1, u64::MAX);
+        ctx.shared().slots.pin_ahead(4 * SLAB);
+        assert_eq!(ctx.shared().slots.reserved(), SLAB);
+        crate::testing::clear_fault(&ctx);
     }
 }

@@ -11,7 +11,7 @@ use crate::backend::Place;
 use crate::os::PAGE;
 use crate::pool::upstream::Slab;
 
-const SLAB: usize = 8 << 20;
+pub(super) const SLAB: usize = 8 << 20;
 /// All that a program with only small transfers ever pins.
 const FIRST_SLAB: usize = 2 << 20;
 

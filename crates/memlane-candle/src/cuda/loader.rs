@@ -14,7 +14,7 @@ use candle_core::cuda::WrapErr;
 use candle_core::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use candle_core::{CudaDevice, Result};
 use memlane::checkpoint::TensorSlice;
-use memlane::{Error, ErrorKind, Event, Stream};
+use memlane::{Error, ErrorKind, Event, Stream, interop};
 
 use super::load::load_at;
 use crate::capture::Relaxed;
@@ -57,8 +57,12 @@ pub(super) struct Loader {
 }
 
 impl Loader {
-    /// `on_idle` runs on the thread, and may drop `Loading`s.
-    pub(super) fn start(card: &CudaDevice, on_idle: impl Fn() + Send + 'static) -> Result<Self> {
+    /// It expects jobs of `bytes` in all. `on_idle` runs on the thread, and may drop `Loading`s.
+    pub(super) fn start(
+        card: &CudaDevice,
+        bytes: usize,
+        on_idle: impl Fn() + Send + 'static,
+    ) -> Result<Self> {
         let theirs = Arc::clone(card.cuda_stream().context());
         // A new stream in candle's own `CudaContext` would turn on its waits for events.
         let context = CudaContext::new(theirs.ordinal()).w()?;
@@ -69,8 +73,11 @@ impl Loader {
         let own = Arc::clone(&stream);
         let work = move || {
             let _relaxed = Relaxed::in_context(own.context());
-            let ours = memlane_cudarc::context(&theirs)
-                .and_then(|context| memlane_cudarc::borrow_stream(&context, &own));
+            let ours = memlane_cudarc::context(&theirs).and_then(|context| {
+                // The first job is some way off, since the driver's first allocation takes milliseconds.
+                interop::warm_up_staging(&context, bytes);
+                memlane_cudarc::borrow_stream(&context, &own)
+            });
             serve(&queue, &own, &ours, &on_idle);
         };
         let thread = thread::Builder::new().name("memlane-candle".to_owned()).spawn(work)?;

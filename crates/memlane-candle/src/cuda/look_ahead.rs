@@ -19,7 +19,7 @@ use crate::part::Part;
 
 /// A job is started once it has this many bytes. Shorter ones spend too long filling and draining
 /// the staging memory, and longer ones hold up the first of their tensors.
-const JOB_BYTES: u64 = 80 << 20;
+const JOB_BYTES: u64 = 56 << 20;
 
 type Guesses = guesses::Guesses<Guess>;
 
@@ -33,6 +33,8 @@ struct State {
     forecast: Forecast<Part>,
     /// Whether the model has asked for a shard. Then only a role's own requests foretell its shard.
     is_sharded: bool,
+    /// The size of all the tensors.
+    bytes: usize,
     lane: Option<Lane>,
 }
 
@@ -52,7 +54,9 @@ struct Guess {
 impl LookAhead {
     pub(crate) fn new(tensors: &[TensorSlice]) -> Self {
         let forecast = Forecast::new(tensors.iter().map(|tensor| tensor.info().name()));
-        Self(Mutex::new(State { forecast, is_sharded: false, lane: None }))
+        let bytes = tensors.iter().map(TensorSlice::bytes).fold(0, u64::saturating_add);
+        let bytes = bytes.try_into().unwrap_or(usize::MAX);
+        Self(Mutex::new(State { forecast, is_sharded: false, bytes, lane: None }))
     }
 
     /// The part of `tensors[position]`, in the type asked for if memlane can convert to it. `None`
@@ -109,7 +113,7 @@ impl State {
 
     fn lane(&mut self, card: &CudaDevice) -> Result<&Lane> {
         let lane = self.lane.take().filter(|lane| lane.location == card.location());
-        Ok(self.lane.insert(lane.map_or_else(|| Lane::start(card), Ok)?))
+        Ok(self.lane.insert(lane.map_or_else(|| Lane::start(card, self.bytes), Ok)?))
     }
 
     /// Fills the room that there is for guesses. An error is left to the request that meets it.
@@ -143,10 +147,10 @@ impl State {
 }
 
 impl Lane {
-    fn start(card: &CudaDevice) -> Result<Self> {
+    fn start(card: &CudaDevice, bytes: usize) -> Result<Self> {
         let guesses = Arc::new(Mutex::new(Guesses::default()));
         let shared = Arc::clone(&guesses);
-        let loader = Loader::start(card, move || *lock(&shared) = Guesses::default())?;
+        let loader = Loader::start(card, bytes, move || *lock(&shared) = Guesses::default())?;
         Ok(Self { location: card.location(), guesses, loader })
     }
 

@@ -26,7 +26,9 @@ impl Conversion {
     }
 
     fn of<S: Float, L: Float>() -> Self {
-        Self { stored_size: size_of::<S>(), loaded_size: size_of::<L>(), convert: convert::<S, L> }
+        let (stored_size, loaded_size) = (size_of::<S>(), size_of::<L>());
+        let in_place = (stored_size == loaded_size).then_some(convert_in_place::<S, L> as _);
+        Self { stored_size, loaded_size, convert: convert::<S, L>, in_place }
     }
 }
 
@@ -58,12 +60,34 @@ impl Float for bf16 {
 }
 
 fn convert<S: Float, L: Float>(stored: &[u8], loaded: &mut [u8]) {
+    let len = (stored.len() / size_of::<S>()).min(loaded.len() / size_of::<L>());
+    // SAFETY: each slice has room for so many, and they lie apart.
+    unsafe { convert_elements::<S, L>(stored.as_ptr(), loaded.as_mut_ptr(), len) }
+}
+
+fn convert_in_place<S: Float, L: Float>(bytes: &mut [u8]) {
+    assert_eq!(size_of::<S>(), size_of::<L>());
+    let (start, len) = (bytes.as_mut_ptr(), bytes.len() / size_of::<S>());
+    // SAFETY: the slice has room for so many of either type.
+    unsafe { convert_elements::<S, L>(start, start, len) }
+}
+
+/// Each element is read before its result is written, so both sides may be the same memory.
+///
+/// # Safety
+/// `len` elements may be read at `from`, and as many written at `to`.
+unsafe fn convert_elements<S: Float, L: Float>(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(not(target_arch = "x86_64"))]
+    let done = 0;
     #[cfg(target_arch = "x86_64")]
-    let (stored, loaded) = avx2::convert_most::<S, L>(stored, loaded);
-    let places = loaded.chunks_exact_mut(size_of::<L>());
-    for (element, place) in stored.chunks_exact(size_of::<S>()).zip(places) {
-        let value = L::nearest(bytemuck::pod_read_unaligned::<S>(element).into());
-        place.copy_from_slice(bytemuck::bytes_of(&value));
+    // SAFETY: the caller's promise.
+    let done = unsafe { avx2::convert_most::<S, L>(from, to, len) };
+    for at in done..len {
+        // SAFETY: the caller's promise, and any bytes are an `S`.
+        unsafe {
+            let value = from.cast::<S>().add(at).read_unaligned();
+            to.cast::<L>().add(at).write_unaligned(L::nearest(value.into()));
+        }
     }
 }
 
@@ -92,43 +116,40 @@ mod avx2 {
         unsafe fn narrow(values: __m256, to: *mut u8);
     }
 
-    /// Converts whole registers if the processor can, and returns what is left of both slices.
-    pub(super) fn convert_most<'a, S: Lanes, L: Lanes>(
-        stored: &'a [u8],
-        loaded: &'a mut [u8],
-    ) -> (&'a [u8], &'a mut [u8]) {
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
-            // SAFETY: the processor has both.
-            return unsafe { convert_registers::<S, L>(stored, loaded) };
+    /// Converts whole registers if the processor can, and returns how many elements that was.
+    ///
+    /// # Safety
+    /// As for [`convert_elements`](super::convert_elements).
+    pub(super) unsafe fn convert_most<S: Lanes, L: Lanes>(
+        from: *const u8,
+        to: *mut u8,
+        len: usize,
+    ) -> usize {
+        if !(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")) {
+            return 0;
         }
-        (stored, loaded)
+        let len = len - len % (UNROLL * LANES);
+        // SAFETY: the processor has both features, and the rest is the caller's promise.
+        unsafe { convert_registers::<S, L>(from, to, len) };
+        len
     }
 
+    /// # Safety
+    /// As for [`convert_most`], with `len` a whole number of turns.
     #[target_feature(enable = "avx2,f16c")]
-    fn convert_registers<'a, S: Lanes, L: Lanes>(
-        stored: &'a [u8],
-        loaded: &'a mut [u8],
-    ) -> (&'a [u8], &'a mut [u8]) {
-        let mut sources = stored.chunks_exact(UNROLL * LANES * size_of::<S>());
-        let mut places = loaded.chunks_exact_mut(UNROLL * LANES * size_of::<L>());
-        for (source, place) in sources.by_ref().zip(&mut places) {
-            let (from, to) = (source.as_ptr(), place.as_mut_ptr());
-            #[allow(
-                unused_unsafe,
-                reason = "the call is unsafe on the oldest Rust that we support"
-            )]
-            // SAFETY: a prefetch is only a hint, which faults on no address.
+    unsafe fn convert_registers<S: Lanes, L: Lanes>(from: *const u8, to: *mut u8, len: usize) {
+        for turn in (0..len).step_by(UNROLL * LANES) {
+            // SAFETY: this function needs the same features, and both sides hold these values. A
+            // prefetch is only a hint, which faults on no address.
             unsafe {
-                _mm_prefetch::<_MM_HINT_T0>(to.wrapping_add(PREFETCH).cast());
-            }
-            for at in (0..UNROLL).map(|register| register * LANES) {
-                // SAFETY: this function needs the same features, and both chunks hold these values.
-                unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(
+                    to.wrapping_add(turn * size_of::<L>() + PREFETCH).cast(),
+                );
+                for at in (0..UNROLL).map(|register| turn + register * LANES) {
                     L::narrow(S::widen(from.add(at * size_of::<S>())), to.add(at * size_of::<L>()));
                 }
             }
         }
-        (sources.remainder(), places.into_remainder())
     }
 
     impl Lanes for f32 {

@@ -32,6 +32,8 @@ pub(crate) struct Conversion {
     pub(crate) loaded_size: usize,
     /// Converts all the elements of the first slice into the second. Neither need be aligned.
     pub(crate) convert: fn(&[u8], &mut [u8]),
+    /// The same within one slice, if the two sizes are equal.
+    pub(crate) in_place: Option<fn(&mut [u8])>,
 }
 
 impl Extent {

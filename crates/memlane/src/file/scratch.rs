@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use memlane_core::Result;
 
+use super::extent::Conversion;
 use super::{Extent, Input};
 use crate::os::{self, PAGE};
 use crate::sync::Mutex;
@@ -73,7 +74,11 @@ impl Scratch {
                 os::prefetch(&input.file, window);
             }
         }
-        windows.read(input, extent, at, target, &mut reader.buffer)?;
+        // A read fills a slot without first fetching its cache lines, as a conversion into it would have to.
+        let in_place = extent.conversion.and_then(|conversion| conversion.in_place);
+        let conversion = extent.conversion.filter(|_| in_place.is_none());
+        windows.read(input, extent, conversion, at, target, &mut reader.buffer)?;
+        in_place.inspect(|convert| convert(target));
         self.0.lock().push(reader);
         Ok(())
     }
@@ -90,6 +95,7 @@ impl Windows {
         self,
         input: &Input,
         extent: &Extent,
+        conversion: Option<Conversion>,
         at: usize,
         mut target: &mut [u8],
         buffer: &mut Vec<u8>,
@@ -98,7 +104,7 @@ impl Windows {
         while let (runs, Some((window, count))) = (ranges.clone(), self.take(&mut ranges)) {
             let start = window.start - window.start % self.alignment as u64;
             let needed = (window.end - start) as usize;
-            if count == 1 && extent.conversion.is_none() && !input.is_direct() {
+            if count == 1 && conversion.is_none() && !input.is_direct() {
                 input.read(start, cut(&mut target, needed), needed)?;
                 continue;
             }
@@ -107,7 +113,7 @@ impl Windows {
             for range in runs.take(count) {
                 let run = &stored[(range.start - start) as usize..(range.end - start) as usize];
                 let place = cut(&mut target, extent.loaded(run.len()));
-                match extent.conversion {
+                match conversion {
                     Some(conversion) => (conversion.convert)(run, place),
                     None => place.copy_from_slice(run),
                 }

@@ -60,8 +60,8 @@ impl Allocation {
         Self {
             place,
             bytes,
-            tracker: Tracker::default(),
             home: home.for_memory(),
+            tracker: Tracker::default(),
             backing,
             borrowed: false,
             growable: false,
@@ -121,24 +121,16 @@ impl Allocation {
     }
 
     /// Takes over a block that `home`'s pool handed out for `bytes`.
-    pub(crate) fn of_block(home: &Stream, mut block: Block, bytes: usize) -> Self {
-        let mut allocation = Self::of_lease(home, block.lease, block.place, bytes);
-        allocation.tracker.inherit(&mut block.pending, bytes);
-        allocation
-    }
-
-    /// Like [`Self::of_block`], but the caller must have it inherit the block's work.
-    #[inline(always)]
-    pub(super) fn of_lease(home: &Stream, lease: Lease, place: Place, bytes: usize) -> Self {
+    pub(crate) fn of_block(home: &Stream, block: Block, bytes: usize) -> Self {
+        let Block { lease, place, mut pending, .. } = block;
         trace!(bytes, space = ?place.space, "allocation");
         let (pool, backing) = match place.space {
             Space::Pinned => (&home.shared().pinned, Backing::PinnedPool(lease)),
             _ => (&home.shared().memory, Backing::DevicePool(lease)),
         };
-        // No call follows `new`, so the compiler can build the value where it is to lie.
-        let holding = pool.accounting.tally.hold(bytes);
         let mut allocation = Self::new(home, place, bytes, backing);
-        mem::forget(mem::replace(&mut allocation.holding, holding));
+        allocation.holding = pool.accounting.tally.hold(bytes);
+        allocation.tracker.inherit(&mut pending, bytes);
         allocation
     }
 
@@ -156,6 +148,21 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
+        let shared = self.home.shared();
+        // The commonest case is kept apart, since moving the backing out would add a sixth to its time.
+        let (Backing::DevicePool(lease), false) = (&self.backing, shared.gate.is_forked()) else {
+            return self.give_back();
+        };
+        trace!(bytes = self.bytes, space = ?self.place.space, "release");
+        let mut pending = Pending::default();
+        self.tracker.hand_over(&mut pending);
+        shared.memory.release(self.home.arena(), lease, self.bytes, &mut pending);
+    }
+}
+
+impl Allocation {
+    #[inline(never)]
+    fn give_back(&mut self) {
         let backing = mem::replace(&mut self.backing, Backing::Nothing);
         let shared = self.home.shared();
         if shared.gate.is_forked() {
@@ -165,11 +172,8 @@ impl Drop for Allocation {
         let mut pending = Pending::default();
         self.tracker.hand_over(&mut pending);
         match backing {
-            Backing::Nothing => {}
+            Backing::Nothing | Backing::DevicePool(_) => {}
             Backing::Group(member) => member.left.lock().absorb(&mut pending),
-            Backing::DevicePool(lease) => {
-                shared.memory.release(self.home.arena(), &lease, self.bytes, &mut pending)
-            }
             Backing::PinnedPool(lease) => {
                 shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, &mut pending)
             }

@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::linear::{source, target};
-use super::{Allocation, Part, or_panic};
+use super::{Allocation, Backing, Part, or_panic};
 use crate::context::Stream;
+use crate::diagnostics::trace;
 use crate::pool::Block;
 use crate::tracking::Caller;
 
@@ -106,19 +107,23 @@ impl<T: Pod> DeviceBuffer<T> {
 /// [`Allocation::for_buffer`], written straight into its `Arc`. An allocation is large, and copying
 /// it there would be a good part of the cost.
 fn shared_allocation(home: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
-    let is_plain = bytes > 0 && home.residency().is_none();
     let pool = &home.shared().memory;
-    let found = if is_plain { pool.allocate_at_hand(home.arena(), bytes) } else { None };
-    let Some(Block { lease, place, mut pending, .. }) = found else {
-        return Allocation::for_buffer(home, bytes).map(Arc::new);
-    };
-    pending.prune();
-    let shared = Arc::new(MaybeUninit::uninit());
-    // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
-    unsafe {
-        let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();
-        allocation.write(Allocation::of_lease(home, lease, place, bytes));
-        (*allocation).tracker.inherit(&mut pending, bytes);
-        Ok(shared.assume_init())
+    if bytes > 0 && home.residency().is_none() && !pool.accounting.tally.is_on() {
+        // This comes first, since a call between here and the write would push the block out of registers.
+        let shared = Arc::new(MaybeUninit::uninit());
+        if let Some(Block { lease, place, mut pending, .. }) =
+            pool.allocate_at_hand(home.arena(), bytes)
+        {
+            // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
+            unsafe {
+                let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();
+                allocation.write(Allocation::new(home, place, bytes, Backing::DevicePool(lease)));
+                trace!(bytes, space = ?place.space, "allocation");
+                pending.prune();
+                (*allocation).tracker.inherit(&mut pending, bytes);
+                return Ok(shared.assume_init());
+            }
+        }
     }
+    Allocation::for_buffer(home, bytes).map(Arc::new)
 }

@@ -71,11 +71,16 @@ impl Tally {
         self.is_on.store(on, Relaxed);
     }
 
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
     /// Counts an allocation under the [current](Site::current) site, if tracking is on.
     #[inline]
     #[track_caller]
     pub(crate) fn hold(&self, bytes: usize) -> Option<Box<Holding>> {
-        if self.is_on.load(Relaxed) { Some(self.hold_at(Site::current(), bytes)) } else { None }
+        if self.is_on() { Some(self.hold_at(Site::current(), bytes)) } else { None }
     }
 
     #[cold]

@@ -91,9 +91,14 @@ unsafe fn drain(source: &[u8], target: *mut u8) {
 
 /// Moves lines from this core's own cache to the shared one. A processor that cannot does nothing.
 fn demote(bytes: &[u8]) {
+    let start = bytes.as_ptr().addr();
+    demote_addresses(start..start + bytes.len());
+}
+
+/// The same for memory that other threads may be using.
+pub(super) fn demote_addresses(range: Range<usize>) {
     #[cfg(target_arch = "x86_64")]
-    if !bytes.is_empty() {
-        let range = bytes.as_ptr_range();
+    if !range.is_empty() {
         // SAFETY: the instruction changes no value, and cannot fault.
         unsafe {
             std::arch::asm!(
@@ -109,7 +114,7 @@ fn demote(bytes: &[u8]) {
         }
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = bytes;
+    let _ = range;
 }
 
 /// # Safety

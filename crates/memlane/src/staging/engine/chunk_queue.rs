@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use memlane_core::{Error, Result};
 
 use super::StagedTransfer;
+use super::trail::Trail;
 
 /// What [`ChunkQueue::take_chunk`] did.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +51,10 @@ impl<'a> ChunkQueue<'a> {
         self.open.store(self.transfer.starts()[batch + 1], Release);
     }
 
+    pub(super) fn is_upload(&self) -> bool {
+        self.transfer.is_upload()
+    }
+
     pub(super) fn is_done(&self, batch: usize) -> bool {
         self.batches[batch].1.load(Acquire) == 0
     }
@@ -64,7 +69,7 @@ impl<'a> ChunkQueue<'a> {
     }
 
     /// Does the next open chunk, if there is one.
-    pub(super) fn take_chunk(&self) -> Result<Took> {
+    pub(super) fn take_chunk(&self, trail: &mut Trail) -> Result<Took> {
         let claim = |next: usize| (next < self.open.load(Acquire)).then_some(next + 1);
         let Ok(chunk) = self.next.fetch_update(Relaxed, Relaxed, claim) else {
             return Ok(Took::Nothing);
@@ -76,6 +81,7 @@ impl<'a> ChunkQueue<'a> {
             std::slice::from_raw_parts_mut(slot.load(Relaxed).add(range.start), range.len())
         };
         self.transfer.on_host(chunk, bytes)?;
+        trail.add(bytes);
         Ok(if left.fetch_sub(1, Release) == 1 { Took::LastOfBatch } else { Took::Chunk })
     }
 

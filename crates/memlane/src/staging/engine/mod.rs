@@ -7,8 +7,10 @@
 mod chunk_queue;
 mod scheduler;
 mod team;
+mod trail;
 
 use std::ops::Range;
+use std::time::Instant;
 
 use memlane_core::Result;
 
@@ -66,13 +68,18 @@ pub(crate) fn run(
     let chunk_queue = ChunkQueue::new(transfer);
     let scheduler = Scheduler::new(stream, transfer, &chunk_queue, plan, first);
     let team = Team::new(stream, plan, &chunk_queue, scheduler);
+    let mut ended = None;
     shared.thread_pool.run(
         plan.threads.count,
         &|helper| _ = chunk_queue.stop_unless_ok(|| team.help(helper)),
         &mut |caller| {
             let _ = chunk_queue.stop_unless_ok(|| team.lead(caller, tick));
             chunk_queue.stop();
+            ended = (caller.helpers() > 0).then(Instant::now);
         },
     );
-    chunk_queue.outcome()
+    chunk_queue.outcome()?;
+    // A helper that lost its core after its last chunk has timed nothing itself.
+    ended.inspect(|ended| shared.thread_pool.note_leaving(ended.elapsed()));
+    Ok(())
 }

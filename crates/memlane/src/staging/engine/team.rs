@@ -16,6 +16,7 @@ use memlane_core::Result;
 
 use super::chunk_queue::{ChunkQueue, Took};
 use super::scheduler::{Progress, Scheduler};
+use super::trail::Trail;
 use crate::context::Stream;
 use crate::staging::Plan;
 use crate::sync::{Backoff, Mutex, Worker};
@@ -47,6 +48,7 @@ pub(super) struct Team<'a> {
     may_helpers_step: bool,
     expects_stalls: bool,
     times_chunks: bool,
+    demotes_trails: bool,
     idle_timeout: Duration,
     /// Whether a batch has been finished since the caller last slept.
     has_news: AtomicBool,
@@ -70,6 +72,7 @@ impl<'a> Team<'a> {
             may_helpers_step: !stream.is_per_thread(),
             expects_stalls: plan.threads.expect_stalls && plan.threads.count > 1,
             times_chunks: plan.never_sleeps,
+            demotes_trails: chunk_queue.is_upload() && !on_cpu && !plan.threads.expect_stalls,
             idle_timeout: if on_cpu { IDLE_TIMEOUT_ON_CPU } else { IDLE_TIMEOUT },
             has_news: false.into(),
             is_caller_asleep: false.into(),
@@ -82,7 +85,7 @@ impl<'a> Team<'a> {
         let shares_steps = self.expects_stalls && self.may_helpers_step;
         let interval = if shares_steps { STEP_INTERVAL } else { Duration::ZERO };
         let (mut idle, mut ticked) = (Backoff::new(self.idle_timeout), 0);
-        let mut must_step = true;
+        let (mut must_step, mut trail) = (true, Trail::default());
         while !self.chunk_queue.is_stopped() {
             let is_due = std::mem::take(&mut must_step) || self.is_step_due(interval);
             if let Some((progress, collected)) =
@@ -103,7 +106,7 @@ impl<'a> Team<'a> {
                 }
             }
             let only_steps = !self.expects_stalls && worker.helpers() >= ENOUGH_HELPERS;
-            if !only_steps && self.take_chunk(worker)? != Took::Nothing {
+            if !only_steps && self.take_chunk(worker, &mut trail)? != Took::Nothing {
                 idle = Backoff::new(self.idle_timeout);
             } else if let Some(time) = self.time_to_sleep(idle) {
                 let start = Instant::now();
@@ -121,11 +124,12 @@ impl<'a> Team<'a> {
     pub(super) fn help(&self, worker: &mut Worker<'_>) -> Result<()> {
         let interval = if self.expects_stalls { STEP_INTERVAL } else { CALLER_TIMEOUT };
         let mut idle: Option<(Instant, Instant)> = None;
+        let mut trail = Trail::default();
         while !self.chunk_queue.is_stopped()
             && !self.chunk_queue.is_all_claimed()
             && !worker.must_leave()
         {
-            let took = self.take_chunk(worker)?;
+            let took = self.take_chunk(worker, &mut trail)?;
             if took == Took::LastOfBatch {
                 self.wake_caller();
             }
@@ -151,12 +155,16 @@ impl<'a> Team<'a> {
                 idle = idle.map(|(since, _)| (since, Instant::now()));
             }
         }
+        // At the end, the caller would have to wait for this.
+        if self.demotes_trails && !self.chunk_queue.is_all_claimed() {
+            trail.demote();
+        }
         Ok(())
     }
 
-    fn take_chunk(&self, worker: &Worker<'_>) -> Result<Took> {
+    fn take_chunk(&self, worker: &Worker<'_>, trail: &mut Trail) -> Result<Took> {
         let start = (self.times_chunks && self.chunk_queue.unclaimed() > 0).then(Instant::now);
-        let took = self.chunk_queue.take_chunk()?;
+        let took = self.chunk_queue.take_chunk(trail)?;
         start.into_iter().for_each(|start| worker.note_step(start.elapsed()));
         Ok(took)
     }

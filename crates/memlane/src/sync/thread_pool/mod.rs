@@ -71,6 +71,7 @@ impl ThreadPool {
     }
 
     /// The time since this was last called, or since the context was made.
+    #[inline]
     pub(crate) fn time_since_last_asked(&self) -> Duration {
         let now = self.made.elapsed().as_micros() as u64;
         Duration::from_micros(now.saturating_sub(self.last_asked.swap(now, Relaxed)))
@@ -80,6 +81,11 @@ impl ThreadPool {
     /// to other work. Ask once for each job.
     pub(crate) fn expects_stalls(&self, weight: usize) -> bool {
         HOST.begin_job(weight)
+    }
+
+    /// Reports how long helpers with nothing left to do took to leave a job. See [`Worker::note_step`].
+    pub(crate) fn note_leaving(&self, took: Duration) {
+        HOST.note_step(took);
     }
 
     /// Runs `own` here, while up to `threads - 1` helpers each run `shared`. None may come.

@@ -160,6 +160,7 @@ impl Driver {
     }
 
     /// Sets how this thread's calls treat captures in progress, and returns the mode it had.
+    #[inline]
     #[doc(alias = "cuThreadExchangeStreamCaptureMode")]
     pub fn exchange_capture_mode(self, mode: CaptureMode) -> Result<CaptureMode> {
         let mut mode = CUstreamCaptureMode(mode as u32);

@@ -130,6 +130,7 @@ impl Queue {
     ///
     /// # Safety
     /// Both sides are valid, and free of conflicting use, until this returns.
+    #[inline]
     pub(crate) unsafe fn copy_blocking(&self, copy: &BlockingCopy) -> Result<bool> {
         self.is_unmarked.store(true, Relaxed);
         // SAFETY: the queue is alive, and the caller vouches for the copy.

@@ -125,11 +125,13 @@ impl Timeline {
     }
 
     /// Whether `queue`, this timeline's, is sure to have nothing left to do. It asks the driver nothing.
+    #[inline]
     pub(crate) fn is_known_idle(&self, queue: &Queue) -> bool {
         queue.has_only_ops() && self.completed() >= self.submitted.load(Acquire)
     }
 
     /// Whether a blocking copy has just waited for all that is on the queue. It answers `true` only once.
+    #[inline]
     pub(crate) fn was_just_waited_for(&self) -> bool {
         self.if_open().is_some_and(|queue| queue.take_blocking_copy() && self.is_known_idle(&queue))
     }
@@ -144,6 +146,7 @@ impl Timeline {
         Ok(())
     }
 
+    #[inline]
     fn complete(&self, count: u64) {
         // Not `fetch_max`, which ThreadSanitizer cannot see, so it would report ordered work as racing.
         let _ =
@@ -314,6 +317,7 @@ impl Stamp {
 
     /// Notes that the caller, having taken this stamp, submitted work and saw the queue finish it. If more
     /// has been counted meanwhile, the order is unknown and nothing is noted.
+    #[inline]
     pub(crate) fn confirm_next_if_alone(&self) {
         if self.timeline.submitted.load(Acquire) == self.count + 1 {
             self.timeline.complete(self.count + 1);

@@ -47,6 +47,7 @@ pub(crate) fn memory_type_at(address: usize) -> Option<MemoryType> {
 
 /// Whether any of `range` is registered. If that registration was leaked and its memory freed, the driver
 /// would copy the pages that the addresses had then.
+#[inline]
 pub(crate) fn overlaps_registration(range: Range<usize>) -> bool {
     HAS_REGISTERED.load(Relaxed) && {
         let table = TABLE.lock();

@@ -49,8 +49,22 @@ impl<'a> Direct<'a> {
         Self { stream, address, device: Operand { span, write: is_upload } }
     }
 
+    /// Makes the copy if it needs no slot, and else returns the threads to stage it on.
+    ///
+    /// A lone call finds the caches cold, and pays for each page of code and data that it touches. So its
+    /// path is inlined, and a short slice is looked up only if the driver would not take it anyway.
+    pub(crate) fn copy_or_choose_threads(self) -> Result<Option<Threads>> {
+        let is_short = self.device.span.bytes < MIN_PAGEABLE;
+        if !is_short && self.if_pinned()? {
+            return Ok(None);
+        }
+        let threads = Threads::for_copy(self.stream, self.device.span.bytes);
+        let copied = self.if_driver_is_faster(threads)? || (is_short && self.if_pinned()?);
+        Ok((!copied).then_some(threads))
+    }
+
     /// Makes the copy if the slice lies in memory that memlane has pinned. Returns whether it did.
-    pub(crate) fn if_pinned(self) -> Result<bool> {
+    fn if_pinned(self) -> Result<bool> {
         let (Operand { span, write: is_upload }, gate) = (self.device, &self.stream.shared().gate);
         if span.bytes < MIN_PINNED || !self.is_possible() {
             return Ok(false);
@@ -70,7 +84,8 @@ impl<'a> Direct<'a> {
     }
 
     /// Leaves the copy to the driver's own staging, where that is faster. Returns whether it did.
-    pub(crate) fn if_driver_is_faster(self, threads: Threads) -> Result<bool> {
+    #[inline]
+    fn if_driver_is_faster(self, threads: Threads) -> Result<bool> {
         let Operand { span, write: is_upload } = self.device;
         let max = if is_upload { MAX_PAGEABLE_UPLOAD } else { MAX_PAGEABLE_DOWNLOAD };
         let suits = threads.count == 1
@@ -95,6 +110,7 @@ impl<'a> Direct<'a> {
     }
 
     /// Staging takes the other cases, or reports what is wrong with them.
+    #[inline]
     fn is_possible(self) -> bool {
         let Operand { span, write } = self.device;
         !span.is_on_host()
@@ -103,11 +119,13 @@ impl<'a> Direct<'a> {
             && threads::may_wait()
     }
 
+    #[inline]
     fn has_blocking_copy(self) -> bool {
         self.stream.shared().gate.capabilities.blocking_copies && !self.device.span.is_array()
     }
 
     /// With `patience`, it copies only if the stream is idle within that time.
+    #[inline(always)]
     fn blocking_copy(self, patience: Option<Duration>) -> Result<bool> {
         let (Operand { span, write: is_upload }, timeline) = (self.device, self.stream.timeline());
         let (mut copied, before) = (false, timeline.now());
@@ -161,6 +179,7 @@ impl<'a> Direct<'a> {
         passed
     }
 
+    #[inline]
     fn count(self, copied: bool) -> Result<bool> {
         if copied {
             self.stream.shared().count_moved(

@@ -36,6 +36,7 @@ pub(crate) struct Threads {
 impl Threads {
     pub(super) const ALONE: Self = Self { count: 1, expect_stalls: false, is_lone: false };
 
+    #[inline]
     pub(crate) fn for_copy(stream: &Stream, bytes: usize) -> Self {
         Self::new(stream, bytes, MIN_SHARED_LONE, MIN_SHARED_WHEN_BUSY)
     }

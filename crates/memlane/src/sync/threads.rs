@@ -45,6 +45,7 @@ pub(crate) fn forbid_waiting() {
     MUST_NOT_WAIT.set(true);
 }
 
+#[inline]
 pub(crate) fn may_wait() -> bool {
     !MUST_NOT_WAIT.get()
 }

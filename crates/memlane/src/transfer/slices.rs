@@ -14,7 +14,7 @@ use crate::memory::{
     View, ViewMut,
 };
 use crate::os;
-use crate::staging::{Direct, Grain, Threads, memcpy};
+use crate::staging::{Direct, Grain, memcpy};
 use crate::tracking::Caller;
 
 impl Stream {
@@ -56,13 +56,9 @@ impl Stream {
         let address = source.as_ptr().expose_provenance();
         // SAFETY: the slice is lent for this call, and the target is as long and ours alone.
         let direct = unsafe { Direct::new(self, address, target.as_span(), true) };
-        if direct.if_pinned()? {
+        let Some(threads) = direct.copy_or_choose_threads()? else {
             return Ok(());
-        }
-        let threads = Threads::for_copy(self, source.len());
-        if direct.if_driver_is_faster(threads)? {
-            return Ok(());
-        }
+        };
         self.produce(target, Grain::Copy(threads), &|range: Range<usize>, chunk: &mut [u8]| {
             memcpy::fill_slot(source, range, chunk, threads.count);
             Ok(())
@@ -75,13 +71,9 @@ impl Stream {
         let address = target.as_mut_ptr().expose_provenance();
         // SAFETY: the slice is ours alone, and long enough.
         let direct = unsafe { Direct::new(self, address, source, false) };
-        if direct.if_pinned()? {
+        let Some(threads) = direct.copy_or_choose_threads()? else {
             return Ok(());
-        }
-        let threads = Threads::for_copy(self, source.bytes);
-        if direct.if_driver_is_faster(threads)? {
-            return Ok(());
-        }
+        };
         self.consume(source, Grain::Copy(threads), &|range: Range<usize>, piece: &[u8]| {
             let target = ptr::with_exposed_provenance_mut(address + range.start);
             // SAFETY: as above, and each piece has its own part of the slice.

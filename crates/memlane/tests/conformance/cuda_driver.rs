@@ -10,6 +10,7 @@ tests![
     pinned_memory_is_not_write_combined.on(&[Cuda]),
     another_librarys_pinned_memory_is_page_locked.on(&[Cuda]),
     another_librarys_memory_and_current_context_are_left_alone.on(&[Cuda]).isolated(),
+    lone_short_transfers_work_with_or_without_a_current_context.on(&[Cuda]),
     waits_go_on_during_another_librarys_capture_and_spare_it.on(&[Cuda]).isolated(),
 ];
 
@@ -54,6 +55,28 @@ fn another_librarys_pinned_memory_is_page_locked(ctx: &Context) -> Outcome {
             Ok(driver.host_free(start)?)
         }
     })
+}
+
+fn lone_short_transfers_work_with_or_without_a_current_context(ctx: &Context) -> Outcome {
+    let round_trips = |seed| {
+        let mut buffer = DeviceBuffer::zeros(ctx, 5 * MIB);
+        ctx.stream().synchronize()?;
+        // Some of these lie across two of the pool's pages.
+        for middle in (1..5).map(|at| at * MIB) {
+            let (data, mut back) = (noise::<u8>(20_000, seed), vec![0; 20_000]);
+            let mut part = buffer.view_mut(middle - 10_000..middle + 10_000);
+            std::thread::sleep(std::time::Duration::from_millis(3));
+            ctx.stream().upload(&data, &mut part)?;
+            std::thread::sleep(std::time::Duration::from_millis(3));
+            ctx.stream().download(&part, &mut back)?;
+            assert_same(&back, &data, "the round trip");
+        }
+        assert_eq!(ctx.stats().staging_bytes, 0);
+        Ok(())
+    };
+    round_trips(1)?;
+    assert_eq!(Driver::load()?.current_context()?, None);
+    as_another_library(ctx.device(), |_| round_trips(2))
 }
 
 fn use_everything(device: &Device) -> Outcome {

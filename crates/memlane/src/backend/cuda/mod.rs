@@ -221,9 +221,8 @@ impl Backend for Cuda {
     }
 
     unsafe fn copy_blocking(&self, queue: QueueId, copy: &BlockingCopy) -> Result<bool> {
-        let _current = self.enter()?;
-        // SAFETY: the caller's promise, and the context is current.
-        unsafe { self.copy_and_wait(queue, copy) }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_with_few_calls(queue, copy) }
     }
 
     unsafe fn is_captured(&self, queue: QueueId) -> Result<bool> {

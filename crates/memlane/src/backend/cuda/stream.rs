@@ -7,6 +7,7 @@ use memlane_core::Result;
 use memlane_core::driver::{
     Context, DevicePtr, Driver, Endpoint, Function, LaunchConfig, Pattern, Stream,
 };
+use memlane_sys::driver::CU_STREAM_PER_THREAD;
 
 use super::lower::Sink;
 use crate::backend::QueueId;
@@ -14,6 +15,12 @@ use crate::backend::QueueId;
 #[inline]
 pub(crate) fn stream(id: QueueId) -> Stream {
     Stream::from_raw(ptr::with_exposed_provenance_mut(id.0))
+}
+
+/// The lowest handles stand for streams of whichever context is current.
+#[inline]
+pub(super) fn is_default(id: QueueId) -> bool {
+    id.0 <= CU_STREAM_PER_THREAD.addr()
 }
 
 /// The stream must be live whenever a method is called.

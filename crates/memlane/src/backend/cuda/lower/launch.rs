@@ -10,10 +10,9 @@ use std::ptr;
 
 use memlane_core::driver::{Function, LaunchConfig};
 use memlane_core::{ErrorKind, Result};
-use memlane_sys::driver::CU_STREAM_PER_THREAD;
 
 use super::{Cuda, Sink, parameter};
-use crate::backend::cuda::stream;
+use crate::backend::cuda::stream::{is_default, stream};
 use crate::backend::{ALIGNMENT, Argument, Extent, Geometry, Op, QueueId};
 
 /// A launch with more arguments than this allocates.
@@ -37,9 +36,7 @@ impl Cuda {
         let Op::Launch { function, geometry, arguments } = *op else {
             return false;
         };
-        // The lowest handles stand for streams of whichever context is current.
-        let is_default = queue.0 <= CU_STREAM_PER_THREAD.addr();
-        let Ok(_current) = is_default.then(|| self.make_current()).transpose() else {
+        let Ok(_current) = is_default(queue).then(|| self.make_current()).transpose() else {
             return false;
         };
         let address = |argument: &Argument<'_>| match *argument {

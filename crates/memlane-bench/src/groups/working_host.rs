@@ -29,6 +29,8 @@ fn lone_race<'a>(bench: &'a Bench, prefix: &str, copy: (Direction, usize)) -> Ra
     let (unit, sixths) = match copy.1 {
         bytes if bytes >= bench.scaled(GIB) => (Unit::Bytes, 3),
         bytes if bytes >= bench.scaled(64 * MIB) => (Unit::Calls, 12),
+        // Their times spread widely, and are judged to within a few microseconds.
+        ..MIB => (Unit::Calls, 128),
         _ => (Unit::Calls, 32),
     };
     bench.race(format!("{prefix} {}", slices::name(copy)), unit).lone(PAUSE, sixths as f64 / 6.0)

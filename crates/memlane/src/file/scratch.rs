@@ -1,5 +1,6 @@
-//! Reads that cannot go straight to their place, because they are strided, converted, or direct and
-//! unaligned. They pass through a buffer that is small enough to stay in a core's cache.
+//! Reads that cannot go straight to their place, because they are strided, converted to another size, or
+//! direct and unaligned. They pass through a buffer that is small enough to stay in a core's cache. A
+//! conversion that keeps the size is made in the place itself.
 
 #![forbid(unsafe_code)]
 

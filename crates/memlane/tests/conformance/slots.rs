@@ -32,7 +32,10 @@ fn unstaged_round_trip(ctx: &Context, pinned: &mut [u8]) -> Outcome {
 }
 
 fn a_slice_of_pinned_memory_is_not_staged(ctx: &Context) -> Outcome {
-    unstaged_round_trip(ctx, &mut PageLockedMemory::from_slice(ctx, &noise::<u8>(5 * MIB, 1))?)
+    [MIB / 8, 5 * MIB].into_iter().try_for_each(|bytes| {
+        let ctx = &ctx.device().create_context()?;
+        unstaged_round_trip(ctx, &mut PageLockedMemory::from_slice(ctx, &noise::<u8>(bytes, 1))?)
+    })
 }
 
 fn a_slice_of_a_registered_vec_is_not_staged(ctx: &Context) -> Outcome {

@@ -5,9 +5,9 @@
 //! too. It fears that the caller meant the call to be part of the graph. None of ours is, and a
 //! thread says so by going into relaxed mode.
 //!
-//! So [`Cuda::enter`], with which every method starts, relaxes the thread until the method returns.
-//! Only what a launch needs goes without, since a capture never bars that. The one call that no mode
-//! allows, `cuCtxSynchronize`, has a substitute here.
+//! So every method holds a [`Relaxed`], nearly always from [`Cuda::enter`], until it returns. Only what
+//! a launch needs goes without, since a capture never bars that. The one call that no mode allows,
+//! `cuCtxSynchronize`, has a substitute here.
 
 use std::marker::PhantomData;
 

@@ -139,6 +139,10 @@ impl Slots {
             return;
         }
         for pages in upstream.fault_in(SLAB, left / SLAB) {
+            // The limit may have been lowered meanwhile.
+            if self.reserved() > self.limit() {
+                break;
+            }
             left -= SLAB;
             let Ok(Some(slab)) = self.count(upstream.allocate_on(Some(pages), SLAB), SLAB) else {
                 break;

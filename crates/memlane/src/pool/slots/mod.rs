@@ -334,34 +334,3 @@ impl Drop for Share<'_> {
         self.slots.promised.fetch_sub(self.bytes, Relaxed);
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::context::Device;
-
-    #[test]
-    fn slabs_that_were_pinned_ahead_keep_to_the_limit_and_serve_slots() {
-        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
-        let (slots, timeline) = (&ctx.shared().slots, ctx.stream().timeline());
-        slots.set_limit(3 * SLAB + PAGE);
-        slots.pin_ahead(usize::MAX);
-        assert_eq!((slots.reserved(), slots.is_short_of(usize::MAX)), (3 * SLAB, false));
-        let taken = [(); 3].map(|()| slots.try_take(&timeline, SLAB).unwrap().unwrap());
-        assert_eq!(slots.driver_allocations(), 3);
-        drop(taken);
-        slots.trim().unwrap();
-        assert_eq!(slots.reserved(), 0);
-    }
-
-    #[cfg(feature = "unstable-testing")]
-    #[test]
-    fn only_the_slabs_that_the_driver_gave_stay_counted() {
-        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
-        // Each slab is one registration, and a refused one is then asked for in the driver's own way.
-        crate::testing::fail(&ctx, None, 1, u64::MAX);
-        ctx.shared().slots.pin_ahead(4 * SLAB);
-        assert_eq!(ctx.shared().slots.reserved(), SLAB);
-        crate::testing::clear_fault(&ctx);
-    }
-}

@@ -1,13 +1,12 @@
 //! Device memory from the pool.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use memlane_core::Result;
 
 use super::linear::{source, target};
-use super::{Allocation, Backing, Part, or_panic};
+use super::{Allocation, Backing, Part, handle, or_panic};
 use crate::context::Stream;
 use crate::diagnostics::trace;
 use crate::pool::Block;
@@ -110,7 +109,7 @@ fn shared_allocation(home: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
     let pool = &home.shared().memory;
     if bytes > 0 && home.residency().is_none() && !pool.accounting.tally.is_on() {
         // This comes first, since a call between here and the write would push the block out of registers.
-        let shared = Arc::new(MaybeUninit::uninit());
+        let shared = handle::room();
         if let Some(Block { lease, place, mut pending, .. }) =
             pool.allocate_at_hand(home.arena(), bytes)
         {

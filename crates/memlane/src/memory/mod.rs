@@ -11,6 +11,7 @@ mod cast;
 mod configured;
 mod grouped;
 mod growable;
+mod handle;
 mod host;
 mod linear;
 mod managed;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use memlane_core::{Error, ErrorKind, HostAccess, KernelAccess, MemoryType, Result};
 
 use super::Allocation;
+use super::handle::Handle;
 use crate::backend::{Place, Space};
 use crate::context::Stream;
 
@@ -164,7 +165,7 @@ fn denied(who: &str, write: bool, limit: &str) -> Error {
 
 /// Elements of an allocation that one memory object owns. No two parts overlap.
 pub(crate) struct Part<T> {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) allocation: Handle,
     /// In bytes.
     pub(crate) offset: usize,
     pub(crate) len: usize,
@@ -180,7 +181,7 @@ impl<T> Part<T> {
 
     #[inline]
     pub(super) fn shared(allocation: Arc<Allocation>, len: usize) -> Self {
-        Self { allocation, offset: 0, len, element: PhantomData }
+        Self { allocation: Handle::new(allocation), offset: 0, len, element: PhantomData }
     }
 
     #[inline]
@@ -197,7 +198,12 @@ impl<T> Part<T> {
     pub(crate) fn split_off(&mut self, at: usize) -> Self {
         let len = std::mem::replace(&mut self.len, at) - at;
         let offset = self.offset + at * size_of::<T>();
-        Self { allocation: Arc::clone(&self.allocation), offset, len, element: PhantomData }
+        Self {
+            allocation: Handle::new(Arc::clone(&self.allocation)),
+            offset,
+            len,
+            element: PhantomData,
+        }
     }
 
     pub(crate) fn cast<U>(self) -> Result<Part<U>> {

@@ -1,8 +1,7 @@
 //! Writing a file that lies in memory, as in `/dev/shm`, from several threads at once.
 //!
-//! Linux locks such a file for the whole of each `write`, so more threads are no faster than one. It
-//! takes the same lock to allocate pages, but that is a small part of the work, and takes none to
-//! fill them through a mapping.
+//! Linux locks such a file for the whole of each `write` or `fallocate`, so more threads are no faster
+//! than one. It takes no such lock to allocate and fill pages through a mapping.
 
 use std::fs::File;
 
@@ -35,14 +34,17 @@ pub(crate) fn write_mapped(file: &File, bytes: &[u8], offset: u64) -> bool {
         // A multiple of every size of page that Linux has on the systems that we build for.
         const ALIGNMENT: u64 = 64 << 10;
         let (fd, skipped) = (std::os::fd::AsRawFd::as_raw_fd(file), (offset % ALIGNMENT) as usize);
-        let (Ok(start), Ok(len)) = (libc::off_t::try_from(offset), bytes.len().try_into()) else {
+        let (Ok(start), Ok(len @ 1..)) =
+            (libc::off_t::try_from(offset), libc::off_t::try_from(bytes.len()))
+        else {
             return false;
         };
         let (mapped, access) = (skipped + bytes.len(), libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the system chooses where the mapping goes, and only this block knows of it. The copy
         // stays inside it, in the range that has been allocated.
         unsafe {
-            if libc::fallocate(fd, 0, start, len) != 0 {
+            // This lengthens the file if it must, and unlike `ftruncate` never shortens it.
+            if libc::fallocate(fd, 0, start.saturating_add(len - 1), 1) != 0 {
                 return false;
             }
             let first = start - skipped as libc::off_t;
@@ -51,10 +53,18 @@ pub(crate) fn write_mapped(file: &File, bytes: &[u8], offset: u64) -> bool {
             if window == libc::MAP_FAILED {
                 return false;
             }
-            window.cast::<u8>().add(skipped).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            // Either call reports a lack of room. The first came with Linux 5.14.
+            let is_allocated = libc::madvise(window, mapped, libc::MADV_POPULATE_WRITE) == 0
+                || libc::fallocate(fd, 0, start, len) == 0;
+            if is_allocated {
+                window
+                    .cast::<u8>()
+                    .add(skipped)
+                    .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
             libc::munmap(window, mapped);
+            is_allocated
         }
-        true
     }
     #[cfg(not(target_os = "linux"))]
     {

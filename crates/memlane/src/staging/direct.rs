@@ -9,7 +9,7 @@ use std::time::Duration;
 use memlane_core::{ErrorKind, Result};
 
 use super::plan::ALL_SLOTS;
-use super::threads::Threads;
+use super::threads::{Arrival, Threads};
 use crate::backend::{BlockingCopy, Op, Place, Space};
 use crate::context::Stream;
 use crate::memory::{Operand, Span};
@@ -88,9 +88,13 @@ impl<'a> Direct<'a> {
     fn if_driver_is_faster(self, threads: Threads) -> Result<bool> {
         let Operand { span, write: is_upload } = self.device;
         let max = if is_upload { MAX_PAGEABLE_UPLOAD } else { MAX_PAGEABLE_DOWNLOAD };
-        let suits = threads.count == 1
-            && (threads.is_lone || span.bytes >= MIN_PAGEABLE)
-            && span.bytes <= max;
+        let is_faster = match threads.arrival {
+            Arrival::Lone => true,
+            // Threads take turns at the driver's staging, and not at ours.
+            Arrival::BesideOthers => false,
+            Arrival::Following => span.bytes >= MIN_PAGEABLE,
+        };
+        let suits = threads.count == 1 && is_faster && span.bytes <= max;
         if !(suits
             && span.place().space == Space::Device
             && self.has_blocking_copy()

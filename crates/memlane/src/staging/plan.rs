@@ -211,7 +211,7 @@ mod tests {
     fn an_upload_of_up_to_four_mebibytes_has_a_slot_for_every_batch() {
         let ctx = Device::find("cpu").unwrap().create_context().unwrap();
         for (count, expect_stalls) in [(1, false), (2, false), (16, false), (2, true), (16, true)] {
-            let grain = Grain::Copy(Threads { count, expect_stalls, is_lone: false });
+            let grain = Grain::Copy(Threads { count, expect_stalls, ..Threads::ALONE });
             for bytes in (0..4 << 20).step_by(PAGE).flat_map(|bytes| [bytes + 1, bytes + PAGE]) {
                 let plan = Plan::new(ctx.stream(), bytes, grain);
                 let batches = plan.cut(grain, true).starts.len() - 1;

@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use crate::context::Stream;
 
@@ -23,6 +24,22 @@ const MIN_SHARED_WHEN_BUSY: usize = 24 << 20;
 /// The same for work that costs more for each byte than a copy.
 const MIN_COARSE_SHARED_WHEN_BUSY: usize = 4 << 20;
 
+thread_local! {
+    /// When this thread last started a transfer.
+    static LAST_STARTED: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// What came shortly before a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arrival {
+    /// No other.
+    Lone,
+    /// Only other threads' transfers. They are no run, since none has a next that helpers could stay for.
+    BesideOthers,
+    /// One of its own thread's.
+    Following,
+}
+
 /// Who works on a transfer. Make one for each, since the pool counts them.
 #[derive(Clone, Copy)]
 pub(crate) struct Threads {
@@ -30,11 +47,12 @@ pub(crate) struct Threads {
     pub(crate) count: usize,
     /// Whether other work competes for their cores.
     pub(super) expect_stalls: bool,
-    pub(super) is_lone: bool,
+    pub(super) arrival: Arrival,
 }
 
 impl Threads {
-    pub(super) const ALONE: Self = Self { count: 1, expect_stalls: false, is_lone: false };
+    pub(super) const ALONE: Self =
+        Self { count: 1, expect_stalls: false, arrival: Arrival::Following };
 
     #[inline]
     pub(crate) fn for_copy(stream: &Stream, bytes: usize) -> Self {
@@ -57,13 +75,16 @@ impl Threads {
         if bytes < MIN_TIMED || stream.shared().gate.is_forked() {
             return Self::ALONE;
         }
-        let gap = pool.time_since_last_asked();
-        let alone = Self { is_lone: gap >= MIN_LONE_GAP, ..Self::ALONE };
-        let min_shared = match gap {
-            _ if alone.is_lone => min_shared_lone,
-            _ if gap < MAX_RUN_GAP => MIN_SHARED / 2,
-            _ => MIN_SHARED,
+        let now = Instant::now();
+        let anyones_gap = pool.time_since_last_asked(now);
+        let gap = LAST_STARTED.replace(Some(now)).map_or(Duration::MAX, |last| now - last);
+        let (arrival, min_shared) = match gap {
+            _ if anyones_gap >= MIN_LONE_GAP => (Arrival::Lone, min_shared_lone),
+            _ if gap >= MIN_LONE_GAP => (Arrival::BesideOthers, min_shared_lone),
+            _ if gap.max(anyones_gap) < MAX_RUN_GAP => (Arrival::Following, MIN_SHARED / 2),
+            _ => (Arrival::Following, MIN_SHARED),
         };
+        let alone = Self { arrival, ..Self::ALONE };
         if bytes < min_shared {
             return alone;
         }
@@ -77,6 +98,8 @@ impl Threads {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+
     use super::*;
     use crate::context::Device;
 
@@ -85,5 +108,17 @@ mod tests {
         let ctx = Device::find("cpu").unwrap().create_context().unwrap();
         std::thread::sleep(2 * MIN_LONE_GAP);
         assert_eq!(Threads::for_copy(ctx.stream(), 1 << 20).count, 1);
+    }
+
+    #[test]
+    fn nor_does_one_that_only_follows_another_threads() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let (ask, both) = (|| Threads::for_copy(ctx.stream(), 1 << 20), Barrier::new(2));
+        let first_on_its_thread = || {
+            both.wait();
+            let threads = ask();
+            assert!(threads.count == 1 && threads.arrival != Arrival::Following);
+        };
+        std::thread::scope(|scope| [(); 2].map(|()| _ = scope.spawn(first_on_its_thread)));
     }
 }

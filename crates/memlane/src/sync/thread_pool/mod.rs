@@ -72,8 +72,8 @@ impl ThreadPool {
 
     /// The time since this was last called, or since the context was made.
     #[inline]
-    pub(crate) fn time_since_last_asked(&self) -> Duration {
-        let now = self.made.elapsed().as_micros() as u64;
+    pub(crate) fn time_since_last_asked(&self, now: Instant) -> Duration {
+        let now = (now - self.made).as_micros() as u64;
         Duration::from_micros(now.saturating_sub(self.last_asked.swap(now, Relaxed)))
     }
 

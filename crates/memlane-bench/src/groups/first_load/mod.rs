@@ -8,6 +8,7 @@ mod models;
 
 use std::cell::Cell;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -24,6 +25,7 @@ pub(crate) use child::run_if_asked;
 
 /// A context takes far longer to start than a load does.
 const MAX_LAPS: usize = 3;
+const SETTLING: Duration = Duration::from_millis(300);
 
 /// One contender, which keeps the timing of its last lap.
 struct Load {
@@ -82,7 +84,8 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 }
 
 fn beside_pcie(bench: &Bench, name: String, load: &Load, percent: f64) -> Result<Row> {
-    let mut race = bench.race(name, Unit::Bytes).at_most(MAX_LAPS);
+    // Just after a process with gigabytes on the card has ended, the link is a fifth slower.
+    let mut race = bench.race(name, Unit::Bytes).at_most(MAX_LAPS).lone(SETTLING, 1.0);
     race.enter(OURS, |lap| load.lap(lap));
     if let Some(cuda) = &bench.cuda {
         race.enter("pinned", cuda.limit(Direction::Up, bench.scaled(GIB), 1)?);

@@ -21,9 +21,9 @@ pub(crate) struct Allocation {
     pub(crate) place: Place,
     pub(crate) bytes: usize,
     pub(crate) tracker: Tracker,
-    /// The stream that it was made on, which keeps the context alive.
-    pub(crate) home: Stream,
     backing: Backing,
+    /// The stream that it was made on, which keeps the context alive until the backing has dropped.
+    pub(crate) home: Stream,
     /// Whether the bytes are only lent to us, so that no work on them may outlast its call.
     pub(crate) borrowed: bool,
     /// Whether it is a growable buffer's range of addresses.
@@ -36,7 +36,9 @@ pub(crate) struct Allocation {
 }
 
 /// Where the bytes came from.
+#[derive(Default)]
 pub(crate) enum Backing {
+    #[default]
     Nothing,
     DevicePool(Lease),
     PinnedPool(Lease),
@@ -149,40 +151,30 @@ impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
         let shared = self.home.shared();
-        // The commonest case is kept apart, since moving the backing out would add a sixth to its time.
-        let (Backing::DevicePool(lease), false) = (&self.backing, shared.gate.is_forked()) else {
-            return self.give_back();
-        };
-        trace!(bytes = self.bytes, space = ?self.place.space, "release");
-        let mut pending = Pending::default();
-        self.tracker.hand_over(&mut pending);
-        shared.memory.release(self.home.arena(), lease, self.bytes, &mut pending);
-    }
-}
-
-impl Allocation {
-    #[inline(never)]
-    fn give_back(&mut self) {
-        let backing = mem::replace(&mut self.backing, Backing::Nothing);
-        let shared = self.home.shared();
         if shared.gate.is_forked() {
-            return mem::forget((backing, self.mirror.take()));
+            return mem::forget((mem::take(&mut self.backing), self.mirror.take()));
         }
         trace!(bytes = self.bytes, space = ?self.place.space, "release");
         let mut pending = Pending::default();
         self.tracker.hand_over(&mut pending);
-        match backing {
-            Backing::Nothing | Backing::DevicePool(_) => {}
+        // Moving a lease out would add a sixth to the time of allocating and dropping.
+        match &mut self.backing {
+            Backing::Nothing => {}
             Backing::Group(member) => member.left.lock().absorb(&mut pending),
-            Backing::PinnedPool(lease) => {
-                shared.pinned.release(&shared.pinned_arena, &lease, self.bytes, &mut pending)
+            Backing::DevicePool(lease) => {
+                shared.memory.release(self.home.arena(), lease, self.bytes, &mut pending)
             }
-            // Its work ended within each call, and a leak would outlast the memory itself.
-            Backing::Owned(owner) if self.borrowed => threads::clean_up(Box::new(|| drop(owner))),
-            Backing::Owned(owner) => threads::clean_up(Box::new(move || match pending.wait() {
-                Ok(()) => drop(owner),
-                Err(_) => mem::forget(owner),
-            })),
+            Backing::PinnedPool(lease) => {
+                shared.pinned.release(&shared.pinned_arena, lease, self.bytes, &mut pending)
+            }
+            Backing::Owned(owner) => {
+                // Work on borrowed memory ended within each call, and a leak would outlast the memory itself.
+                let (owner, borrowed) = (mem::replace(owner, Box::new(())), self.borrowed);
+                threads::clean_up(Box::new(move || match borrowed || pending.wait().is_ok() {
+                    true => drop(owner),
+                    false => mem::forget(owner),
+                }));
+            }
         }
     }
 }

@@ -22,6 +22,7 @@ type Plain = &'static [(&'static str, fn())];
 type PerDevice = &'static [(&'static str, fn(&str))];
 
 fn main() {
+    std::sync::LazyLock::force(&program::OPENCL_DRIVERS);
     let mut trials = Vec::new();
     for &(name, test) in
         [files::PLAIN, checkpoints::PLAIN, bench::PLAIN, manners::PLAIN].iter().copied().flatten()

@@ -1,11 +1,17 @@
 //! Starts the program, judges how it ended, and knows the right answer.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// Read before any OpenCL loader can have cut it short.
+pub(crate) static OPENCL_DRIVERS: LazyLock<Option<(&str, OsString)>> =
+    LazyLock::new(|| Some("OCL_ICD_FILENAMES").zip(env::var_os("OCL_ICD_FILENAMES")));
 
 /// A folder that the program runs in.
 pub(crate) struct Folder(pub(crate) TempDir);
@@ -33,6 +39,7 @@ impl Folder {
         });
         command.args(arguments.split_whitespace()).current_dir(&self.0);
         command.env("MEMLANE_DEVICE", "cpu").stdin(Stdio::null());
+        command.envs(OPENCL_DRIVERS.clone());
         command
     }
 }

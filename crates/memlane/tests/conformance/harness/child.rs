@@ -1,13 +1,22 @@
 //! Running a test again in a process of its own.
 
+use std::ffi::OsString;
 use std::io::{Read, Seek};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::{Outcome, settings};
 
 const ASSIGNMENT: &str = "MEMLANE_TEST_CHILD";
+/// The name of the device that a child must find.
+pub(super) const DEVICE: &str = "MEMLANE_TEST_CHILD_DEVICE";
+
+/// Some OpenCL loaders cut this list short in the process's own environment, which would hide drivers from
+/// a child. So it is read before any has loaded.
+pub(super) static OPENCL_DRIVERS: LazyLock<Option<(&str, OsString)>> =
+    LazyLock::new(|| Some("OCL_ICD_FILENAMES").zip(env::var_os("OCL_ICD_FILENAMES")));
 
 pub(super) fn assigned_test() -> Option<String> {
     env::var(ASSIGNMENT).ok()
@@ -23,6 +32,7 @@ pub(crate) fn rerun() -> Command {
     let name = assigned_test().or_else(|| thread::current().name().map(str::to_owned));
     let mut command = Command::new(env::current_exe().expect("the suite can find itself"));
     command.env(ASSIGNMENT, name.expect("`rerun` is called on the test's own thread"));
+    command.envs(OPENCL_DRIVERS.clone()).env_remove(DEVICE);
     command
 }
 

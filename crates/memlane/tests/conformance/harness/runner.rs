@@ -3,7 +3,7 @@
 use std::panic;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::Builder;
 
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -48,6 +48,8 @@ impl Subject {
         if let Some(settings) = test.stand_in {
             let folder = stand_in::folder().ok_or(Failure("there is no stand-in driver".into()))?;
             command.env("LD_LIBRARY_PATH", folder).envs(settings.iter().copied());
+        } else {
+            command.env(child::DEVICE, device.name());
         }
         if test.unclean {
             command.env("LSAN_OPTIONS", "detect_leaks=0");
@@ -58,6 +60,7 @@ impl Subject {
 }
 
 pub(crate) fn run() -> ExitCode {
+    LazyLock::force(&child::OPENCL_DRIVERS);
     let required = settings::required_backends();
     if !required.contains(&BackendKind::Cuda) {
         stand_in::install();
@@ -102,7 +105,11 @@ fn run_as_child(name: &str) -> ExitCode {
         .flat_map(|&backend| inventory::iter::<Test>().map(move |test| (backend, test)));
     let (backend, test) =
         pairs.find(|(backend, test)| test.name(*backend) == name).expect("no test has that name");
-    match Subject::find(backend).run_here(test) {
+    let subject = Subject::find(backend);
+    if let (Ok(found), Ok(wanted)) = (&subject.device, std::env::var(child::DEVICE)) {
+        assert_eq!(found.name(), wanted, "the child found another device than its parent");
+    }
+    match subject.run_here(test) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             eprintln!("{failure}");

@@ -51,10 +51,6 @@ impl<'a> ChunkQueue<'a> {
         self.open.store(self.transfer.starts()[batch + 1], Release);
     }
 
-    pub(super) fn is_upload(&self) -> bool {
-        self.transfer.is_upload()
-    }
-
     pub(super) fn is_done(&self, batch: usize) -> bool {
         self.batches[batch].1.load(Acquire) == 0
     }

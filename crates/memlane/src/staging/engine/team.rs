@@ -72,7 +72,7 @@ impl<'a> Team<'a> {
             may_helpers_step: !stream.is_per_thread(),
             expects_stalls: plan.threads.expect_stalls && plan.threads.count > 1,
             times_chunks: plan.never_sleeps,
-            demotes_trails: chunk_queue.is_upload() && !on_cpu && !plan.threads.expect_stalls,
+            demotes_trails: !on_cpu && !plan.threads.expect_stalls,
             idle_timeout: if on_cpu { IDLE_TIMEOUT_ON_CPU } else { IDLE_TIMEOUT },
             has_news: false.into(),
             is_caller_asleep: false.into(),

@@ -1,8 +1,8 @@
-//! The chunks that a helper filled last, which are still in its core's own cache.
+//! The chunks that a helper filled or drained last, which are still in its core's own cache.
 //!
-//! The device reads such lines at a fraction of PCIe's speed. While the helper works, its later chunks push
-//! them out in time. Once it stops, nothing does. The device would then seem slow, and more helpers would be
-//! sent away for that.
+//! The device reads and writes such lines at a fraction of PCIe's speed. While the helper works, its later
+//! chunks push them out in time. Once it stops, nothing does. The device would then seem slow, and more helpers
+//! would be sent away for that.
 
 #![forbid(unsafe_code)]
 

@@ -107,22 +107,23 @@ impl<T: Pod> DeviceBuffer<T> {
 /// it there would be a good part of the cost.
 fn shared_allocation(home: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
     let pool = &home.shared().memory;
-    if bytes > 0 && home.residency().is_none() && !pool.accounting.tally.is_on() {
-        // This comes first, since a call between here and the write would push the block out of registers.
-        let shared = handle::room();
-        if let Some(Block { lease, place, mut pending, .. }) =
-            pool.allocate_at_hand(home.arena(), bytes)
+    let may_be_at_hand = bytes > 0 && home.residency().is_none() && !pool.accounting.tally.is_on();
+    // This comes first, since a call between here and the write would push the block out of registers.
+    let shared = handle::room();
+    let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();
+    // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
+    unsafe {
+        if may_be_at_hand
+            && let Some(Block { lease, place, mut pending, .. }) =
+                pool.allocate_at_hand(home.arena(), bytes)
         {
-            // SAFETY: nothing else has the `Arc` yet, and its value is written before it is used.
-            unsafe {
-                let allocation = Arc::as_ptr(&shared).cast::<Allocation>().cast_mut();
-                allocation.write(Allocation::new(home, place, bytes, Backing::DevicePool(lease)));
-                trace!(bytes, space = ?place.space, "allocation");
-                pending.prune();
-                (*allocation).tracker.inherit(&mut pending, bytes);
-                return Ok(shared.assume_init());
-            }
+            allocation.write(Allocation::new(home, place, bytes, Backing::DevicePool(lease)));
+            trace!(bytes, space = ?place.space, "allocation");
+            pending.prune();
+            (*allocation).tracker.inherit(&mut pending, bytes);
+        } else {
+            allocation.write(Allocation::for_buffer(home, bytes)?);
         }
+        Ok(shared.assume_init())
     }
-    Allocation::for_buffer(home, bytes).map(Arc::new)
 }

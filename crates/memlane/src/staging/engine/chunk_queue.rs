@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use memlane_core::{Error, Result};
 
 use super::StagedTransfer;
-use super::trail::Trail;
 
 /// What [`ChunkQueue::take_chunk`] did.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +63,8 @@ impl<'a> ChunkQueue<'a> {
         self.next.load(Relaxed) == self.transfer.starts()[self.batches.len()]
     }
 
-    /// Does the next open chunk, if there is one.
-    pub(super) fn take_chunk(&self, trail: &mut Trail) -> Result<Took> {
+    /// Does the next open chunk, if there is one, and then shows its part of the slot to `then`.
+    pub(super) fn take_chunk(&self, then: impl FnOnce(&[u8])) -> Result<Took> {
         let claim = |next: usize| (next < self.open.load(Acquire)).then_some(next + 1);
         let Ok(chunk) = self.next.fetch_update(Relaxed, Relaxed, claim) else {
             return Ok(Took::Nothing);
@@ -77,7 +76,7 @@ impl<'a> ChunkQueue<'a> {
             std::slice::from_raw_parts_mut(slot.load(Relaxed).add(range.start), range.len())
         };
         self.transfer.on_host(chunk, bytes)?;
-        trail.add(bytes);
+        then(bytes);
         Ok(if left.fetch_sub(1, Release) == 1 { Took::LastOfBatch } else { Took::Chunk })
     }
 

@@ -85,7 +85,7 @@ impl<'a> Team<'a> {
         let shares_steps = self.expects_stalls && self.may_helpers_step;
         let interval = if shares_steps { STEP_INTERVAL } else { Duration::ZERO };
         let (mut idle, mut ticked) = (Backoff::new(self.idle_timeout), 0);
-        let (mut must_step, mut trail) = (true, Trail::default());
+        let mut must_step = true;
         while !self.chunk_queue.is_stopped() {
             let is_due = std::mem::take(&mut must_step) || self.is_step_due(interval);
             if let Some((progress, collected)) =
@@ -106,7 +106,7 @@ impl<'a> Team<'a> {
                 }
             }
             let only_steps = !self.expects_stalls && worker.helpers() >= ENOUGH_HELPERS;
-            if !only_steps && self.take_chunk(worker, &mut trail)? != Took::Nothing {
+            if !only_steps && self.take_chunk(worker, |_| {})? != Took::Nothing {
                 idle = Backoff::new(self.idle_timeout);
             } else if let Some(time) = self.time_to_sleep(idle) {
                 let start = Instant::now();
@@ -129,7 +129,7 @@ impl<'a> Team<'a> {
             && !self.chunk_queue.is_all_claimed()
             && !worker.must_leave()
         {
-            let took = self.take_chunk(worker, &mut trail)?;
+            let took = self.take_chunk(worker, |chunk| trail.add(chunk))?;
             if took == Took::LastOfBatch {
                 self.wake_caller();
             }
@@ -162,9 +162,9 @@ impl<'a> Team<'a> {
         Ok(())
     }
 
-    fn take_chunk(&self, worker: &Worker<'_>, trail: &mut Trail) -> Result<Took> {
+    fn take_chunk(&self, worker: &Worker<'_>, then: impl FnOnce(&[u8])) -> Result<Took> {
         let start = (self.times_chunks && self.chunk_queue.unclaimed() > 0).then(Instant::now);
-        let took = self.chunk_queue.take_chunk(trail)?;
+        let took = self.chunk_queue.take_chunk(then)?;
         start.into_iter().for_each(|start| worker.note_step(start.elapsed()));
         Ok(took)
     }

@@ -48,7 +48,8 @@ impl<'a> SpanMut<'a> {
     /// Sets every byte of pinned memory to 0, on several threads.
     pub(super) fn zero_on_host(self) -> Result<()> {
         let threads = Arc::clone(&self.as_span().allocation.home.shared().thread_pool);
-        threads.for_each_chunk(self.into_host_bytes()?, CHUNK, &|_, chunk| chunk.fill(0));
+        threads
+            .for_each_chunk(self.into_host_bytes()?.chunks_mut(CHUNK), &|_, chunk| chunk.fill(0));
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::pool::address_map::{self, Layer};
 
 use crate::diagnostics::trace;
 use crate::os::{HUGE_PAGE, PAGE, Pages};
-use crate::sync::{Mutex, ThreadPool};
+use crate::sync::ThreadPool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -45,13 +45,12 @@ impl Upstream {
             return Vec::new();
         }
         let mut all: Vec<Pages> = (0..count).map_while(|_| Pages::new(bytes).ok()).collect();
-        let mut pieces = Vec::new();
         for pages in &mut all {
             pages.prepare_for_pinning(self.gate.capabilities.numa_node);
-            pieces.extend(pages.as_mut_slice().chunks_mut(HUGE_PAGE).map(Mutex::new));
         }
-        self.thread_pool.for_each(pieces.len(), &|index| {
-            for byte in pieces[index].lock().iter_mut().step_by(PAGE) {
+        let chunks = all.iter_mut().flat_map(|pages| pages.as_mut_slice().chunks_mut(HUGE_PAGE));
+        self.thread_pool.for_each_chunk(chunks, &|_, chunk| {
+            for byte in chunk.iter_mut().step_by(PAGE) {
                 // SAFETY: `byte` is a reference. The write is volatile since it changes no value.
                 unsafe { std::ptr::write_volatile(byte, 0) };
             }

@@ -104,8 +104,9 @@ impl Stream {
         }
         if on_host {
             let error = OnceLock::new();
-            let all = target.into_host_bytes()?;
-            stream.shared().thread_pool.for_each_chunk(all, HOST_CHUNK, &|at, chunk| {
+            let chunks = target.into_host_bytes()?.chunks_mut(HOST_CHUNK);
+            stream.shared().thread_pool.for_each_chunk(chunks, &|index, chunk| {
+                let at = index * HOST_CHUNK;
                 until_error(&error, || produce(at..at + chunk.len(), chunk));
             });
             error.into_inner().map_or(Ok(()), Err)?;

@@ -137,15 +137,14 @@ impl ThreadPool {
         );
     }
 
-    /// Calls `task` once with each chunk of `bytes` and its offset, on as many threads as help.
-    pub(crate) fn for_each_chunk(
+    /// Calls `task` once with each of `chunks` and its index, on as many threads as help.
+    pub(crate) fn for_each_chunk<'a>(
         &self,
-        bytes: &mut [u8],
-        chunk: usize,
+        chunks: impl Iterator<Item = &'a mut [u8]>,
         task: &(dyn Fn(usize, &mut [u8]) + Sync),
     ) {
-        let chunks: Vec<Mutex<&mut [u8]>> = bytes.chunks_mut(chunk).map(Mutex::new).collect();
-        self.for_each(chunks.len(), &|index| task(index * chunk, &mut chunks[index].lock()));
+        let chunks: Vec<_> = chunks.map(Mutex::new).collect();
+        self.for_each(chunks.len(), &|index| task(index, &mut chunks[index].lock()));
     }
 }
 

@@ -3,6 +3,9 @@
 //! On a quiet host only the caller steps the scheduler, because the driver's locks are slow to share. On a
 //! busy one the caller is off its core half the time, and every slot would stand still meanwhile. So a helper
 //! takes a step whenever nobody has for a while.
+//!
+//! There a helper also naps when it finds no chunk. If all of them spun, they would use up their time slices
+//! together, and PCIe would idle while they all waited for the next.
 
 #![forbid(unsafe_code)]
 
@@ -34,6 +37,8 @@ const CALLER_TIMEOUT: Duration = Duration::from_micros(300);
 /// On a busy one, any thread steps this often. A thread that loses its core in the middle of a step holds up
 /// all the others, so steps must fill little of the time.
 const STEP_INTERVAL: Duration = Duration::from_micros(100);
+/// Helpers take naps only until no slot has moved for this long, which is more than a time slice or two.
+const NAP_TIMEOUT: Duration = Duration::from_millis(10);
 /// With this many helpers, the caller takes no chunks, and so hands slots on without delay.
 const ENOUGH_HELPERS: usize = 8;
 
@@ -42,8 +47,9 @@ pub(super) struct Team<'a> {
     /// It holds the slots, and outlives every helper's part in the transfer.
     scheduler: Mutex<Scheduler<'a>>,
     start: Instant,
-    /// In microseconds from the start.
+    /// These two are in microseconds from the start.
     last_step: AtomicU64,
+    last_move: AtomicU64,
     /// A handle that names another queue on each thread is of no use to helpers.
     may_helpers_step: bool,
     expects_stalls: bool,
@@ -69,6 +75,7 @@ impl<'a> Team<'a> {
             scheduler: Mutex::new(scheduler),
             start: Instant::now(),
             last_step: 0.into(),
+            last_move: 0.into(),
             may_helpers_step: !stream.is_per_thread(),
             expects_stalls: plan.threads.expect_stalls && plan.threads.count > 1,
             times_chunks: plan.never_sleeps,
@@ -154,6 +161,10 @@ impl<'a> Team<'a> {
                 }
                 idle = idle.map(|(since, _)| (since, Instant::now()));
             }
+            if took == Took::Nothing && self.is_time_to_nap() {
+                worker.nap();
+                break;
+            }
         }
         // At the end, the caller would have to wait for this.
         if self.demotes_trails && !self.chunk_queue.is_all_claimed() {
@@ -167,6 +178,12 @@ impl<'a> Team<'a> {
         let took = self.chunk_queue.take_chunk(then)?;
         start.into_iter().for_each(|start| worker.note_step(start.elapsed()));
         Ok(took)
+    }
+
+    fn is_time_to_nap(&self) -> bool {
+        self.expects_stalls
+            && self.chunk_queue.unclaimed() == 0
+            && self.micros() < self.last_move.load(Relaxed) + NAP_TIMEOUT.as_micros() as u64
     }
 
     fn time_to_sleep(&self, idle: Backoff) -> Option<Duration> {
@@ -196,6 +213,9 @@ impl<'a> Team<'a> {
         // Every helper reads this, so it is written no more often than matters.
         if now >= self.last_step.load(Relaxed) + 10 {
             self.last_step.store(now, Relaxed);
+        }
+        if self.expects_stalls && matches!(progress, Progress::Moved) {
+            self.last_move.store(now, Relaxed);
         }
         if self.chunk_queue.unclaimed() > 1 {
             worker.want_helpers(helpers);

@@ -12,14 +12,17 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Condvar};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::contention::HOST;
+use super::worker::Exit;
 use super::{SPIN_TIMEOUT, Task, Worker};
 use crate::sync::{Backoff, Mutex, SpinGuard, SpinLock};
 
 /// How many more helpers each helper wakes.
 const FAN_OUT: usize = 3;
+/// See [`Worker::nap`]. It is well under the time that PCIe takes for all of a transfer's slots.
+const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct Job {
     /// Valid until the job is off the queue and `running` is 0.
@@ -93,8 +96,8 @@ pub(super) struct JobQueue {
     /// Copies of what the lock guards, for polling.
     vacancies: AtomicUsize,
     jobs: AtomicUsize,
-    /// The helpers that poll `vacancies`, and so need no waking.
-    spinning: AtomicUsize,
+    /// The helpers that poll `vacancies` or take a nap, and so need no waking.
+    returning: AtomicUsize,
     pub(super) cores: AtomicUsize,
 }
 
@@ -149,7 +152,7 @@ impl JobQueue {
         for _ in 0..if HOST.is_busy() { usize::MAX } else { FAN_OUT } {
             let vacancies: usize = state.jobs.iter().map(|job| job.vacancies()).sum();
             self.vacancies.store(vacancies, Relaxed);
-            let needed = vacancies.saturating_sub(state.waking + self.spinning.load(Relaxed));
+            let needed = vacancies.saturating_sub(state.waking + self.returning.load(Relaxed));
             let Some(sleeper) = state.sleeping.pop_if(|_| needed > 0) else {
                 return;
             };
@@ -164,20 +167,24 @@ impl JobQueue {
     pub(super) fn serve(&self) {
         let sleeper =
             Arc::new(Sleeper { thread: thread::current(), woken_at: SpinLock::new(None) });
-        let mut is_spinning = false;
-        while let Some(job) = self.take_job(&sleeper, is_spinning) {
+        let mut is_returning = false;
+        while let Some(job) = self.take_job(&sleeper, is_returning) {
             let mut worker = Worker::new(Some((self, &job)));
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| (job.task)(&mut worker)));
-            let ran_out_of_work = !worker.was_surplus;
+            let exit = worker.exit;
             drop(worker);
-            if ran_out_of_work {
-                // Nobody should come in its place, until the job asks again.
-                let rest = job.present.fetch_sub(1, Relaxed) - 1;
-                job.wanted.fetch_min(rest, Relaxed);
-                job.share.fetch_min(rest, Relaxed);
+            is_returning = exit == Exit::ToNap || (exit == Exit::OutOfWork && !HOST.is_busy());
+            self.returning.fetch_add(usize::from(is_returning), Relaxed);
+            match exit {
+                Exit::OutOfWork => {
+                    // Nobody should come in its place, until the job asks again.
+                    let rest = job.present.fetch_sub(1, Relaxed) - 1;
+                    job.wanted.fetch_min(rest, Relaxed);
+                    job.share.fetch_min(rest, Relaxed);
+                }
+                Exit::ToNap => _ = job.present.fetch_sub(1, Relaxed),
+                Exit::Surplus => {}
             }
-            is_spinning = ran_out_of_work && !HOST.is_busy();
-            self.spinning.fetch_add(usize::from(is_spinning), Relaxed);
             if let Err(payload) = outcome {
                 job.panic.lock().get_or_insert(payload);
             }
@@ -190,16 +197,19 @@ impl JobQueue {
                 self.rebalance();
             }
             drop(job);
-            if is_spinning {
-                let timeout = SPIN_TIMEOUT;
-                Backoff::spin(timeout, || self.vacancies.load(Relaxed) > 0);
+            if exit == Exit::ToNap {
+                let start = Instant::now();
+                thread::sleep(NAP);
+                HOST.note_step(start.elapsed().saturating_sub(NAP));
+            } else if is_returning {
+                Backoff::spin(SPIN_TIMEOUT, || self.vacancies.load(Relaxed) > 0);
             }
         }
     }
 
-    fn take_job(&self, sleeper: &Arc<Sleeper>, was_spinning: bool) -> Option<Arc<Job>> {
+    fn take_job(&self, sleeper: &Arc<Sleeper>, is_returning: bool) -> Option<Arc<Job>> {
         let mut state = self.state.lock();
-        self.spinning.fetch_sub(usize::from(was_spinning), Relaxed);
+        self.returning.fetch_sub(usize::from(is_returning), Relaxed);
         while !state.closed {
             let open = state.jobs.iter().filter(|job| job.vacancies() > 0);
             if let Some(job) = open.min_by_key(|job| job.present.load(Relaxed)).cloned() {

@@ -8,17 +8,25 @@ use std::time::{Duration, Instant};
 use super::contention::HOST;
 use super::job_queue::{Job, JobQueue};
 
+/// Why a helper returns from its job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Exit {
+    OutOfWork,
+    Surplus,
+    ToNap,
+}
+
 pub(crate) struct Worker<'a> {
     /// `None` if the caller works alone.
     job: Option<(&'a JobQueue, &'a Job)>,
     joined: Instant,
     stalls_before: u64,
-    pub(super) was_surplus: bool,
+    pub(super) exit: Exit,
 }
 
 impl<'a> Worker<'a> {
     pub(super) fn new(job: Option<(&'a JobQueue, &'a Job)>) -> Self {
-        Self { job, joined: Instant::now(), stalls_before: HOST.stalls(), was_surplus: false }
+        Self { job, joined: Instant::now(), stalls_before: HOST.stalls(), exit: Exit::OutOfWork }
     }
 
     /// The helpers on the job now.
@@ -41,11 +49,20 @@ impl<'a> Worker<'a> {
 
     /// Whether this helper is one more than the job's share. If so it must return at once.
     pub(crate) fn must_leave(&mut self) -> bool {
-        self.was_surplus = self.job.is_some_and(|(_, job)| {
+        let is_surplus = self.job.is_some_and(|(_, job)| {
             let leave = |present: usize| (present > job.share.load(Relaxed)).then(|| present - 1);
             job.present.fetch_update(Relaxed, Relaxed, leave).is_ok()
         });
-        self.was_surplus
+        if is_surplus {
+            self.exit = Exit::Surplus;
+        }
+        is_surplus
+    }
+
+    /// Has this helper, which must return at once, sleep for a moment and then come back by itself.
+    /// Meanwhile it is not on the job, so the caller never waits for it to wake.
+    pub(crate) fn nap(&mut self) {
+        self.exit = Exit::ToNap;
     }
 
     /// Reports the time of a step that never sleeps, and takes far less than a millisecond. This is how

@@ -2,7 +2,7 @@
 //!
 //! While a slot's cache lines sit in a core's private caches, the device reads and writes it at less
 //! than half of PCIe's speed. In the middle of a long transfer, later chunks evict those lines before the
-//! device gets there. At its two ends, and in a short transfer, nothing does. So there the copies use
+//! device gets there. At its two ends, and in a shorter transfer, nothing does. So there the copies use
 //! non-temporal stores, which bypass the cache, or demote the lines to the shared cache afterwards.
 //!
 //! The loops are in assembly, since unoptimised intrinsics would make a debug build's transfers crawl.
@@ -10,7 +10,8 @@
 use std::ops::Range;
 use std::ptr;
 
-use super::plan::FEW_THREADS;
+use super::Threads;
+use super::plan::{FEW_THREADS, MIN_LONG};
 
 const LINE: usize = 64;
 /// Four pages are read side by side, which keeps four of the core's prefetchers busy.
@@ -19,23 +20,31 @@ const BLOCK: usize = 4 * 4096;
 const MIN_STREAMED: usize = 32 << 10;
 /// Below this, taking care of a slot's lines costs more than it saves.
 const MIN_CACHE_MANAGED: usize = 1 << 20;
-/// The bytes at each end of an upload that the device reads before anything has pushed them out.
+/// The bytes at each end of a long upload that the device reads before anything has pushed them out.
 const EDGE: usize = 16 << 20;
+/// The device reads demoted lines a fifth faster than streamed ones, but demoting takes a thread about as long
+/// as copying. With fewer threads than this, the host would fall behind.
+const MIN_DEMOTING_THREADS: usize = 12;
 /// A download longer than this reuses a slot only once its lines have been pushed out.
 const MAX_DRAINED: usize = 128 << 20;
 
 /// Copies the chunk at `range` of an upload into its part of a slot.
-pub(crate) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], threads: usize) {
+pub(crate) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], threads: Threads) {
     let (bytes, is_edge) = (source.len(), range.start < EDGE || source.len() - range.start <= EDGE);
     let chunk = &source[range][..slot.len()];
+    let streams = match bytes {
+        ..=EDGE => true,
+        MIN_LONG.. => threads.count <= FEW_THREADS,
+        _ => threads.count < MIN_DEMOTING_THREADS || threads.expect_stalls,
+    };
     if bytes < MIN_CACHE_MANAGED {
         slot.copy_from_slice(chunk);
-    } else if bytes <= EDGE || threads <= FEW_THREADS {
+    } else if streams {
         // SAFETY: the slot is borrowed mutably, and the chunk is cut to its length.
         unsafe { copy_streaming(chunk, slot.as_mut_ptr()) };
     } else {
         slot.copy_from_slice(chunk);
-        if is_edge {
+        if bytes < MIN_LONG || is_edge {
             demote(slot);
         }
     }
@@ -176,17 +185,20 @@ mod tests {
 
     #[test]
     fn a_chunk_passes_through_a_slot_whatever_the_size_and_the_threads() {
-        let source: Vec<u8> = (1..=251).cycle().take(3 * EDGE).collect();
-        for (bytes, threads) in [1000, MIN_CACHE_MANAGED, source.len()]
+        let pattern: Vec<u8> = (1..=251).cycle().take(499).collect();
+        let mut source = vec![0; MIN_LONG];
+        for (bytes, threads) in [1000, MIN_CACHE_MANAGED, 3 * EDGE, MIN_LONG]
             .into_iter()
             .flat_map(|bytes| [(bytes, 1), (bytes, 16)])
         {
             for start in [1, bytes / 2 - 1, bytes - 499] {
                 let (mut slot, mut target) = ([0; 499], [0; 499]);
-                fill_slot(&source[..bytes], start..start + 499, &mut slot, threads);
+                source[start..start + 499].copy_from_slice(&pattern);
+                let team = Threads { count: threads, ..Threads::ALONE };
+                fill_slot(&source[..bytes], start..start + 499, &mut slot, team);
                 // SAFETY: the target is as long as the slot.
                 unsafe { empty_slot(&slot, target.as_mut_ptr(), bytes, threads) };
-                assert!(target == source[start..start + 499], "{bytes} bytes, {threads} threads");
+                assert!(target == *pattern, "{bytes} bytes, {threads} threads");
             }
         }
     }

@@ -60,7 +60,7 @@ impl Stream {
             return Ok(());
         };
         self.produce(target, Grain::Copy(threads), &|range: Range<usize>, chunk: &mut [u8]| {
-            memcpy::fill_slot(source, range, chunk, threads.count);
+            memcpy::fill_slot(source, range, chunk, threads);
             Ok(())
         })
     }

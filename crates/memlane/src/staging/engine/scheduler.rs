@@ -10,7 +10,8 @@ use super::chunk_queue::ChunkQueue;
 use crate::context::Stream;
 use crate::order::Stamp;
 use crate::pool::Slot;
-use crate::staging::Plan;
+use crate::staging::Threads;
+use crate::staging::plan::{FEW_THREADS, Plan};
 
 /// The number of helpers changes no more often than this, so that one change shows before the next.
 const ADJUST_INTERVAL: Duration = Duration::from_micros(140);
@@ -42,6 +43,9 @@ pub(super) struct Scheduler<'a> {
     pub(super) collected: usize,
     /// How many more slots may be taken.
     more_slots: usize,
+    /// No batch is started while so many chunks wait for a thread.
+    max_unclaimed: usize,
+    /// The last is taken first.
     free: Vec<Slot<'a>>,
     with_host: Vec<(Slot<'a>, usize)>,
     /// Oldest first, each with the batch that the host gets next, if any.
@@ -65,6 +69,11 @@ impl<'a> Scheduler<'a> {
         plan: &Plan<'_>,
         first: Slot<'a>,
     ) -> Self {
+        // Starting a batch only when it is needed keeps a few slots in use, and cached, while the host is the
+        // slower side. That takes a caller which neither sleeps nor stalls, since only it can get more slots.
+        let Threads { count, expect_stalls, .. } = plan.threads;
+        let starts_late =
+            transfer.is_upload() && count > FEW_THREADS && plan.never_sleeps && !expect_stalls;
         let mut scheduler = Self {
             stream,
             transfer,
@@ -72,16 +81,17 @@ impl<'a> Scheduler<'a> {
             started: 0,
             collected: 0,
             more_slots: plan.slots - 1,
+            max_unclaimed: if starts_late { count + 1 } else { usize::MAX },
             free: Vec::new(),
             with_host: Vec::new(),
             with_device: VecDeque::new(),
             has_pinned: false,
             unmarked: 0,
             batches_per_event: (plan.slots / MIN_EVENTS).max(1),
-            helpers: plan.threads.count - 1,
+            helpers: count - 1,
             // On a busy host work comes in bursts, and a helper that left would be slow to come back.
-            min_helpers: if plan.threads.expect_stalls { plan.threads.count - 1 } else { 1 },
-            max_helpers: plan.threads.count - 1,
+            min_helpers: if expect_stalls { count - 1 } else { 1 },
+            max_helpers: count - 1,
             next_adjustment: Instant::now() + WARM_UP,
         };
         scheduler.receive(first);
@@ -128,6 +138,9 @@ impl<'a> Scheduler<'a> {
 
     /// Gives the next batch a slot. Returns `false` if there is none to be had now.
     fn start_batch(&mut self, may_take_slots: bool) -> Result<bool> {
+        if self.chunk_queue.unclaimed() >= self.max_unclaimed {
+            return Ok(false);
+        }
         if self.free.is_empty() && self.more_slots > 0 && may_take_slots {
             self.more_slots -= 1;
             let slots = &self.stream.shared().slots;
@@ -222,5 +235,38 @@ impl<'a> Scheduler<'a> {
             return;
         };
         (self.helpers, self.next_adjustment) = (helpers, now + ADJUST_INTERVAL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::ops::Range;
+
+    use super::*;
+    use crate::context::Device;
+    use crate::memory::DeviceBuffer;
+    use crate::staging::Grain;
+    use crate::sync::Mutex;
+
+    #[test]
+    fn an_upload_whose_device_keeps_up_goes_through_few_slots() {
+        const BYTES: usize = 128 << 20;
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        ctx.set_staging_threads(1);
+        let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, BYTES);
+        let places = Mutex::new(HashSet::new());
+        let produce = |range: Range<usize>, chunk: &mut [u8]| {
+            chunk.fill(1);
+            if range.start >= BYTES / 2 {
+                places.lock().insert((chunk.as_ptr().addr(), chunk.len()));
+            }
+            ctx.stream().synchronize()
+        };
+        let grain = Grain::Copy(Threads { count: 16, ..Threads::ALONE });
+        ctx.stream().produce(buffer.part.span_mut(), grain, &produce).unwrap();
+        let used: usize = places.lock().iter().map(|&(_, len)| len).sum();
+        assert!(used <= 20 << 20, "{used} bytes of slots");
+        assert!(buffer.to_vec().unwrap() == vec![1; BYTES]);
     }
 }

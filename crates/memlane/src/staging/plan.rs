@@ -33,7 +33,6 @@ const MAX_SLOTS: usize = 12;
 pub(crate) const FEW_THREADS: usize = 4;
 /// Below this, a short start and end count for more than few batches, so those are half the size.
 pub(super) const MIN_LONG: usize = 256 << 20;
-const BATCH_WHEN_BUSY: usize = 1 << 20;
 /// A lone thread's first batch, after which the device works beside it.
 const MIN_BATCH_ALONE: usize = 128 << 10;
 /// A short transfer has up to this many more batches than its size suggests, since the first are small.
@@ -159,7 +158,8 @@ fn batches_for(bytes: usize, chunk: usize, min_batch: usize, threads: Threads) -
     let (largest, all_slots, max_slots) = match (threads.count, bytes) {
         // A few threads cannot fill PCIe, and copy fastest through slots that stay cached.
         (..=FEW_THREADS, _) => (MAX_BATCH / 8, ALL_SLOTS / 8, MAX_SLOTS),
-        _ if threads.expect_stalls => (BATCH_WHEN_BUSY, ALL_SLOTS, usize::MAX),
+        (_, ..MIN_LONG) if threads.expect_stalls => (MAX_BATCH / 8, ALL_SLOTS, usize::MAX),
+        _ if threads.expect_stalls => (MAX_BATCH / 4, ALL_SLOTS, usize::MAX),
         (_, ..MIN_LONG) => (MAX_BATCH / 2, ALL_SLOTS, MAX_SLOTS),
         _ => (MAX_BATCH, ALL_SLOTS, MAX_SLOTS),
     };

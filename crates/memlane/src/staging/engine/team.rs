@@ -21,7 +21,7 @@ use super::chunk_queue::{ChunkQueue, Took};
 use super::scheduler::{Progress, Scheduler};
 use super::trail::Trail;
 use crate::context::Stream;
-use crate::staging::Plan;
+use crate::staging::plan::{FEW_THREADS, Plan};
 use crate::sync::{Backoff, Mutex, Worker};
 
 /// After finding nothing to do for this long, a helper leaves and the caller sleeps. It is more than a
@@ -53,6 +53,8 @@ pub(super) struct Team<'a> {
     /// A handle that names another queue on each thread is of no use to helpers.
     may_helpers_step: bool,
     expects_stalls: bool,
+    /// A few threads have few slots, which PCIe is through with before a nap ends.
+    takes_naps: bool,
     times_chunks: bool,
     demotes_trails: bool,
     idle_timeout: Duration,
@@ -78,6 +80,7 @@ impl<'a> Team<'a> {
             last_move: 0.into(),
             may_helpers_step: !stream.is_per_thread(),
             expects_stalls: plan.threads.expect_stalls && plan.threads.count > 1,
+            takes_naps: plan.threads.expect_stalls && plan.threads.count > FEW_THREADS,
             times_chunks: plan.never_sleeps,
             demotes_trails: !on_cpu && !plan.threads.expect_stalls,
             idle_timeout: if on_cpu { IDLE_TIMEOUT_ON_CPU } else { IDLE_TIMEOUT },
@@ -181,7 +184,7 @@ impl<'a> Team<'a> {
     }
 
     fn is_time_to_nap(&self) -> bool {
-        self.expects_stalls
+        self.takes_naps
             && self.chunk_queue.unclaimed() == 0
             && self.micros() < self.last_move.load(Relaxed) + NAP_TIMEOUT.as_micros() as u64
     }
@@ -214,7 +217,7 @@ impl<'a> Team<'a> {
         if now >= self.last_step.load(Relaxed) + 10 {
             self.last_step.store(now, Relaxed);
         }
-        if self.expects_stalls && matches!(progress, Progress::Moved) {
+        if self.takes_naps && matches!(progress, Progress::Moved) {
             self.last_move.store(now, Relaxed);
         }
         if self.chunk_queue.unclaimed() > 1 {
@@ -252,13 +255,36 @@ mod tests {
     use super::*;
     use crate::context::Device;
     use crate::memory::DeviceBuffer;
-    use crate::staging::Grain;
+    use crate::staging::{Grain, Threads};
 
     fn wait_until(is_so: impl Fn() -> bool) {
         let backoff = (Backoff::new(Duration::ZERO), Instant::now());
         while !is_so() && backoff.1.elapsed() < Duration::from_secs(30) {
             backoff.0.snooze();
         }
+    }
+
+    #[test]
+    fn helpers_that_take_naps_move_every_chunk_once_each_way() {
+        const BYTES: usize = (64 << 20) + 5;
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let data: Vec<u8> = Vec::from_iter(1..=251).repeat(BYTES / 251);
+        let mut buffer = DeviceBuffer::<u8>::zeros(&ctx, data.len());
+        let grain = Grain::Copy(Threads { count: 16, expect_stalls: true, ..Threads::ALONE });
+        let moved = AtomicUsize::new(0);
+        let produce = |range: Range<usize>, chunk: &mut [u8]| {
+            moved.fetch_add(range.len(), SeqCst);
+            chunk.copy_from_slice(&data[range]);
+            Ok(())
+        };
+        let consume = |range: Range<usize>, chunk: &[u8]| {
+            moved.fetch_add(range.len(), SeqCst);
+            assert!(*chunk == data[range]);
+            Ok(())
+        };
+        ctx.stream().produce(buffer.part.span_mut(), grain, &produce).unwrap();
+        ctx.stream().consume(buffer.part.span(), grain, &consume).unwrap();
+        assert_eq!(moved.into_inner(), 2 * data.len());
     }
 
     #[test]

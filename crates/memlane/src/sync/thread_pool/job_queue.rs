@@ -254,6 +254,29 @@ mod tests {
     }
 
     #[test]
+    fn a_helper_comes_back_from_each_nap_unasked() {
+        static VISITS: AtomicUsize = AtomicUsize::new(0);
+        let queue = JobQueue::default();
+        queue.cores.store(2, Relaxed);
+        let task: Task<'_> = &|worker| {
+            VISITS.fetch_add(1, Relaxed);
+            worker.nap();
+        };
+        let (job, start) = (Job::new(task, 1), Instant::now());
+        thread::scope(|scope| {
+            scope.spawn(|| queue.serve());
+            queue.post(&job);
+            while VISITS.load(Relaxed) < 10 && start.elapsed() < Duration::from_secs(30) {
+                thread::sleep(NAP);
+            }
+            queue.withdraw(&job);
+            queue.close();
+        });
+        assert!(VISITS.load(Relaxed) >= 10);
+        assert_eq!((job.present.load(Relaxed), queue.returning.into_inner()), (0, 0));
+    }
+
+    #[test]
     fn callers_and_helpers_share_the_cores_evenly() {
         assert_eq!(shares(16, &[15]), [15]);
         assert_eq!(shares(16, &[15; 4]), [3; 4]);

@@ -61,7 +61,7 @@ pub(super) fn pinned_slices(bench: &Bench) -> Result<()> {
             );
             let mut race = bench.race(name, Unit::Calls);
             if is_lone {
-                race = race.lone(PAUSE, 3.0);
+                race = race.lone(PAUSE, 16.0);
             }
             let copies = (
                 direction,

@@ -35,6 +35,8 @@ pub(crate) const FEW_THREADS: usize = 4;
 pub(super) const MIN_LONG: usize = 256 << 20;
 /// A lone thread's first batch, after which the device works beside it.
 const MIN_BATCH_ALONE: usize = 128 << 10;
+/// The first batch of a transfer that begins while the device still has the end of the last.
+const MIN_BATCH_IN_SERIES: usize = 2 << 20;
 /// A short transfer has up to this many more batches than its size suggests, since the first are small.
 const SMALL_BATCHES: usize = 4;
 
@@ -89,7 +91,7 @@ impl<'a> Plan<'a> {
         };
         let chunk = (bytes / 32).next_power_of_two().clamp(MIN_SLOT, largest_chunk);
         threads.count = threads.count.min(bytes.div_ceil(chunk));
-        let min_batch = if threads.count == 1 { MIN_BATCH_ALONE } else { MIN_BATCH };
+        let mut min_batch = if threads.count == 1 { MIN_BATCH_ALONE } else { MIN_BATCH };
         let (batch, count) = batches_for(bytes, chunk, min_batch, threads);
 
         let (slots, timeline) = (&stream.shared().slots, stream.timeline());
@@ -98,6 +100,12 @@ impl<'a> Plan<'a> {
         let share = slots.share(&timeline, (count * batch).min(needed));
         if threads.count > FEW_THREADS {
             slots.pin_ahead(share.bytes.min(bytes));
+        }
+        if threads.have_time_to_spare() && share.in_flight >= MIN_BATCH_IN_SERIES {
+            // The thread that asks for the series needs a core too. If a helper took that while the thread
+            // was in the driver, the driver's lock would stop this transfer.
+            threads.count -= 1;
+            min_batch = MIN_BATCH_IN_SERIES;
         }
         let mut largest_batch = batch;
         while largest_batch > MIN_SLOT && share.bytes < (3 * largest_batch).min(bytes) {
@@ -221,6 +229,24 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[cfg(feature = "unstable-testing")]
+    #[test]
+    fn an_upload_behind_another_starts_with_large_batches_and_spares_a_core() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let start = || {
+            let threads = Threads { count: 16, ..Threads::ALONE };
+            let plan = Plan::new(ctx.stream(), 64 << 20, Grain::Copy(threads));
+            (plan.batch_after(0, true), plan.threads.count)
+        };
+        let pause = crate::testing::pause(ctx.stream());
+        assert_eq!(start(), (MIN_BATCH, 16));
+        let _buffer = crate::memory::DeviceBuffer::from_slice(&ctx, &vec![1_u8; 3 << 20]).unwrap();
+        assert_eq!(start(), (MIN_BATCH_IN_SERIES, 15));
+        drop(pause);
+        ctx.stream().synchronize().unwrap();
+        assert_eq!(start(), (MIN_BATCH, 16));
     }
 
     #[test]

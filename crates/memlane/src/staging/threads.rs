@@ -23,6 +23,8 @@ const MIN_SHARED_LONE: usize = 2 << 20;
 const MIN_SHARED_WHEN_BUSY: usize = 24 << 20;
 /// The same for work that costs more for each byte than a copy.
 const MIN_COARSE_SHARED_WHEN_BUSY: usize = 4 << 20;
+/// So many threads copy well above PCIe's speed.
+const MANY_THREADS: usize = 12;
 
 thread_local! {
     /// When this thread last started a transfer.
@@ -61,6 +63,10 @@ impl Threads {
 
     pub(super) fn for_coarse_work(stream: &Stream, bytes: usize) -> Self {
         Self::new(stream, bytes, MIN_SHARED, MIN_COARSE_SHARED_WHEN_BUSY)
+    }
+
+    pub(super) fn have_time_to_spare(self) -> bool {
+        self.count >= MANY_THREADS && !self.expect_stalls
     }
 
     #[inline]

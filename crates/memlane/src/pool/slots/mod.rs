@@ -104,17 +104,17 @@ impl Slots {
     /// Promises a transfer on `timeline` up to `want` bytes.
     pub(crate) fn share(&self, timeline: &Timeline, want: usize) -> Share<'_> {
         self.reap(true);
-        let others = {
+        let (all, in_flight) = {
             let in_flight = &self.state.lock().in_flight;
-            in_flight.bytes() - in_flight.on(timeline.id).1
+            (in_flight.bytes(), in_flight.on(timeline.id).1)
         };
         let (limit, mut bytes) = (self.limit(), 0);
         let _ = self.promised.fetch_update(Relaxed, Relaxed, |promised| {
-            let left = limit.saturating_sub(promised + others);
+            let left = limit.saturating_sub(promised + all - in_flight);
             bytes = want.min(limit / 2).min(left / 8 * 5);
             Some(promised + bytes)
         });
-        Share { slots: self, bytes }
+        Share { slots: self, bytes, in_flight }
     }
 
     /// The bytes, in whole slabs, that [`Self::pin_ahead`] would add to `reserved`.
@@ -327,6 +327,8 @@ impl Drop for Slots {
 pub(crate) struct Share<'a> {
     slots: &'a Slots,
     pub(crate) bytes: usize,
+    /// The bytes of slots that earlier transfers on its timeline still had on the device.
+    pub(crate) in_flight: usize,
 }
 
 impl Drop for Share<'_> {

@@ -17,7 +17,7 @@ use crate::backend::{Op, Place, Queue};
 use crate::context::{Activity, Stream};
 use crate::memory::{Operand, Span, SpanMut};
 use crate::staging::engine::{self, StagedTransfer};
-use crate::staging::{Grain, Plan};
+use crate::staging::{Grain, Plan, memcpy};
 
 /// The bytes of a target in pinned memory that are filled between two reports of progress.
 const HOST_STEP: usize = 32 << 20;
@@ -76,7 +76,8 @@ pub(super) fn run(
         let plan = Plan::new(stream, Layout::most_bytes(bytes, requests.len()), grain);
         let items = requests.iter().map(Request::item);
         let layout = Layout::new(items, padding, plan.chunk, &|done| plan.batch_after(done, true));
-        let load = Load { stream, requests, layout, scratch: &scratch, done: &done };
+        let first_demoted = layout.reads.len().saturating_sub(memcpy::last_chunks_to_demote(&plan));
+        let load = Load { stream, requests, layout, first_demoted, scratch: &scratch, done: &done };
         engine::run(stream, &load, &plan, &mut tick)?;
         stream.shared().count_moved(true, false, bytes);
         Ok(())
@@ -123,6 +124,8 @@ struct Load<'a> {
     stream: &'a Stream,
     requests: &'a [Request<'a>],
     layout: Layout,
+    /// The reads from this one on leave their bytes in the shared cache.
+    first_demoted: usize,
     scratch: &'a Scratch,
     done: &'a AtomicU64,
 }
@@ -183,7 +186,11 @@ unsafe impl StagedTransfer for Load<'_> {
         match read.supply {
             Supply::File { offset, .. } => input.read(offset, bytes, read.slot.len()),
             Supply::Scratch { at } => self.scratch.read(input, extent, at, bytes),
+        }?;
+        if chunk >= self.first_demoted {
+            memcpy::demote(bytes);
         }
+        Ok(())
     }
 
     fn on_device(&self, batch: usize, slot: Place) -> Result<()> {

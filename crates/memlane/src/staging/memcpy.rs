@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::ptr;
 
 use super::Threads;
-use super::plan::{FEW_THREADS, MIN_LONG};
+use super::plan::{FEW_THREADS, MIN_LONG, Plan};
 
 const LINE: usize = 64;
 /// Four pages are read side by side, which keeps four of the core's prefetchers busy.
@@ -22,9 +22,6 @@ const MIN_STREAMED: usize = 32 << 10;
 const MIN_CACHE_MANAGED: usize = 1 << 20;
 /// The bytes at each end of a long upload that the device reads before anything has pushed them out.
 const EDGE: usize = 16 << 20;
-/// The device reads demoted lines a fifth faster than streamed ones, but demoting takes a thread about as long
-/// as copying. With fewer threads than this, the host would fall behind.
-const MIN_DEMOTING_THREADS: usize = 12;
 /// A download longer than this reuses a slot only once its lines have been pushed out.
 const MAX_DRAINED: usize = 128 << 20;
 
@@ -32,10 +29,12 @@ const MAX_DRAINED: usize = 128 << 20;
 pub(crate) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], threads: Threads) {
     let (bytes, is_edge) = (source.len(), range.start < EDGE || source.len() - range.start <= EDGE);
     let chunk = &source[range][..slot.len()];
+    // The device reads demoted lines a fifth faster than streamed ones, but demoting takes about as long
+    // as copying.
     let streams = match bytes {
         ..=EDGE => true,
         MIN_LONG.. => threads.count <= FEW_THREADS,
-        _ => threads.count < MIN_DEMOTING_THREADS || threads.expect_stalls,
+        _ => !threads.have_time_to_spare(),
     };
     if bytes < MIN_CACHE_MANAGED {
         slot.copy_from_slice(chunk);
@@ -48,6 +47,11 @@ pub(crate) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], thr
             demote(slot);
         }
     }
+}
+
+/// How many chunks at the end of an upload to [`demote`], if they are filled in some other way.
+pub(crate) fn last_chunks_to_demote(plan: &Plan<'_>) -> usize {
+    if plan.threads.have_time_to_spare() { EDGE / plan.chunk } else { 0 }
 }
 
 /// Copies one chunk of a download of `bytes` out of its slot.
@@ -99,7 +103,7 @@ unsafe fn drain(source: &[u8], target: *mut u8) {
 }
 
 /// Moves lines from this core's own cache to the shared one. A processor that cannot does nothing.
-fn demote(bytes: &[u8]) {
+pub(crate) fn demote(bytes: &[u8]) {
     let start = bytes.as_ptr().addr();
     demote_addresses(start..start + bytes.len());
 }

@@ -91,15 +91,6 @@ pub(crate) fn contiguous(tensor: &Tensor) -> Result<Tensor> {
     tensor.contiguous().or_else(|_| to_device(&tensor, &Device::Cpu)?.contiguous())
 }
 
-/// Moves a tensor that is ready for any thread into one that is too, however small.
-pub(crate) fn deliver(tensor: Tensor, device: &Device) -> Result<Tensor> {
-    if tensor.device().same_device(device) {
-        Ok(tensor)
-    } else {
-        make_ready(to_device(&tensor, device)?)
-    }
-}
-
 /// Converts a tensor that is ready for any thread into one that is too.
 pub(crate) fn to_dtype(tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { make_ready(tensor.to_dtype(dtype)?) }

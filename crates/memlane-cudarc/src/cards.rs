@@ -36,6 +36,8 @@ struct Card {
     streams: Vec<Borrowed>,
     /// A stream of a `CudaContext` of our own that tracks no events.
     untracked: Arc<CudaStream>,
+    /// Another of that context's, made on first use. See [`side_stream`].
+    side: Option<Arc<CudaStream>>,
     /// Whether the driver copies pageable memory through a buffer of its own, and so has finished with it
     /// when its call returns. A card that shares the host's page tables may reach such memory later.
     buffers_pageable_memory: bool,
@@ -66,12 +68,20 @@ impl Card {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let ours = CudaContext::new(theirs.ordinal()).map_err(from_cudarc)?;
-        // SAFETY: its only slices are those of `lend_unordered`, whose caller orders their uses.
+        // SAFETY: its slices are those of `lend_unordered` and `side_stream`, whose callers order their uses.
         unsafe { ours.disable_event_tracking() };
         let untracked = ours.default_stream();
         let buffers_pageable_memory = ours.attribute(USES_HOST_PAGE_TABLES) == Ok(0);
-        let (users, streams) = (Vec::new(), Vec::new());
-        Ok(Self { ctx, users, was_unused: false, streams, untracked, buffers_pageable_memory })
+        let (users, streams, side) = (Vec::new(), Vec::new(), None);
+        Ok(Self {
+            ctx,
+            users,
+            was_unused: false,
+            streams,
+            untracked,
+            side,
+            buffers_pageable_memory,
+        })
     }
 
     /// Whether it is unused now, and was at the last look.
@@ -95,7 +105,9 @@ fn with_card<R>(theirs: &Arc<CudaContext>, work: impl FnOnce(&mut Card) -> Resul
     kept.watched = kept.watched || start_watching();
     let card = &mut kept.cards[index];
     card.was_unused = false;
-    if !card.users.iter().any(|user| ptr::eq(user.as_ptr(), Arc::as_ptr(theirs))) {
+    // As a user, the card's own context would keep it for ever.
+    let is_own = Arc::ptr_eq(card.untracked.context(), theirs);
+    if !is_own && !card.users.iter().any(|user| ptr::eq(user.as_ptr(), Arc::as_ptr(theirs))) {
         card.users.retain(|user| user.strong_count() > 0);
         card.users.push(Arc::downgrade(theirs));
     }
@@ -153,6 +165,16 @@ pub(crate) fn stream_for(theirs: &Arc<CudaStream>) -> Result<Stream> {
 /// A stream on the card of `theirs` whose slices have no events.
 pub(crate) fn untracked_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
     with_card(theirs, |card| Ok(Arc::clone(&card.untracked)))
+}
+
+/// A stream on the card of `theirs` for `memlane-candle`'s short uploads, which all threads share. It waits
+/// for no other stream. Its slices have no events, so wait for it before using one elsewhere.
+#[doc(hidden)]
+pub fn side_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
+    with_card(theirs, |card| {
+        let side = card.side.take().map_or_else(|| card.untracked.context().new_stream(), Ok);
+        Ok(Arc::clone(card.side.insert(side.map_err(from_cudarc)?)))
+    })
 }
 
 /// The card's [`context`], and whether its driver [buffers](Card::buffers_pageable_memory).

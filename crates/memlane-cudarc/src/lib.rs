@@ -14,7 +14,7 @@ mod transfers;
 
 pub use borrowable::Borrowable;
 pub use borrowing::borrow;
-pub use cards::{borrow_stream, context, release};
+pub use cards::{borrow_stream, context, release, side_stream};
 pub use files::{FileLoader, from_file, load_into};
 pub use lendable::Lendable;
 pub use lending::{lend, lend_unordered};

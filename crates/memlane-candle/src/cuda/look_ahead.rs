@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex};
 
 use candle_core::backend::BackendDevice;
-use candle_core::{CudaDevice, Device, DeviceLocation, Result, Tensor};
+use candle_core::{CudaDevice, Device, DeviceLocation, Result, Storage, Tensor};
 use memlane::checkpoint::TensorSlice;
 
 use super::loader::{Job, Loader, Loading};
@@ -15,6 +15,7 @@ use super::storage::adopt;
 use crate::dtype::to_candle;
 use crate::forecast::Forecast;
 use crate::guesses::{self, MAX_BYTES, lock};
+use crate::host;
 use crate::part::Part;
 
 /// A job is started once it has this many bytes. Shorter ones spend too long filling and draining
@@ -73,7 +74,7 @@ impl LookAhead {
         // A request for any device can free guesses.
         let _relaxed = state.lane.as_ref().map(|lane| lane.loader.relax());
         let guess = state.note_request(position, part, cost(&slice));
-        let (Device::Cuda(card), Some(_)) = (device, to_candle(slice.dtype())) else {
+        let (Device::Cuda(card), Some(dtype)) = (device, to_candle(slice.dtype())) else {
             return Ok(None);
         };
         let is_here = state.lane.as_ref().is_some_and(|lane| lane.location == card.location());
@@ -94,7 +95,7 @@ impl LookAhead {
             }
             outcome => outcome,
         };
-        adopt(memory?, &slice, card).map(Some)
+        Ok(Some(host::tensor(Storage::Cuda(adopt(memory?, dtype, card)?), slice.shape())))
     }
 
     /// Frees all that was loaded ahead, for a caller that may have lacked that memory.

@@ -2,11 +2,7 @@
 
 use candle_core::cuda::cudarc::driver::{CudaSlice, CudaView, CudaViewMut};
 use candle_core::cuda::{CudaStorageSlice, WrapErr};
-use candle_core::{CudaDevice, CudaStorage, DType, Error, Result, Storage, Tensor};
-use memlane::checkpoint::TensorSlice;
-
-use crate::dtype::to_candle;
-use crate::host;
+use candle_core::{CudaDevice, CudaStorage, DType, Error, Result};
 
 /// Evaluates `$slice` once for the element type of `$dtype`, and wraps it in that variant.
 macro_rules! typed {
@@ -64,19 +60,13 @@ pub(super) unsafe fn allocate(
     Ok(CudaStorage { slice, device: card.clone() })
 }
 
-/// Makes a tensor of `memory`, which holds `slice` and has no unfinished work. It passes to candle's
-/// stream, so that it is freed behind the model's last use of it.
-pub(super) fn adopt(
-    memory: CudaSlice<u8>,
-    slice: &TensorSlice,
-    card: &CudaDevice,
-) -> Result<Tensor> {
-    let dtype = to_candle(slice.dtype()).expect("only candle's types are loaded as they are");
+/// Makes a storage of `memory`, which has no unfinished work. It passes to candle's stream, so that it
+/// is freed behind the model's last use of it.
+pub(super) fn adopt(memory: CudaSlice<u8>, dtype: DType, card: &CudaDevice) -> Result<CudaStorage> {
     let (stream, len) = (card.cuda_stream(), len_of(dtype, memory.len()));
     // This also takes an earlier error, on which cudarc would panic while it makes the slice.
     stream.context().bind_to_thread().w()?;
     // SAFETY: cudarc allocated the memory on this card, aligned for any type, and it has one owner.
-    let typed = typed!(dtype, unsafe { stream.upgrade_device_ptr(memory.leak(), len) });
-    let storage = CudaStorage { slice: typed, device: card.clone() };
-    Ok(host::tensor(Storage::Cuda(storage), slice.shape()))
+    let slice = typed!(dtype, unsafe { stream.upgrade_device_ptr(memory.leak(), len) });
+    Ok(CudaStorage { slice, device: card.clone() })
 }

@@ -10,7 +10,7 @@ use candle_core::{
     Tensor,
 };
 
-use super::storage::{allocate, bytes, bytes_mut};
+use super::storage::{adopt, allocate, bytes, bytes_mut};
 use crate::dtype::has_elements;
 use crate::error::from_card;
 use crate::host::{self, Words};
@@ -21,12 +21,18 @@ use crate::window::Window;
 const PER_THREAD: usize = 2;
 /// A storage of up to this many bytes is candle's to download, since memlane would add nothing.
 const MAX_SHORT_DOWNLOAD: usize = 256 << 10;
+/// An upload of up to this many bytes does not wait for the thread's earlier work. It cannot reuse memory
+/// that is freed behind that work either, which for longer ones would add up.
+const MAX_SHORT_UPLOAD: usize = 256 << 10;
+
+fn is_per_thread(card: &CudaDevice) -> bool {
+    card.cuda_stream().cu_stream().addr() == PER_THREAD
+}
 
 /// Waits until every thread sees what this one has started on `card`. If they all share its stream,
 /// they already do.
 pub(crate) fn make_ready(card: &CudaDevice) -> Result<()> {
-    let stream = card.cuda_stream();
-    if stream.cu_stream().addr() == PER_THREAD { stream.synchronize().w() } else { Ok(()) }
+    if is_per_thread(card) { card.cuda_stream().synchronize().w() } else { Ok(()) }
 }
 
 /// `None` where the move is left to candle.
@@ -63,11 +69,25 @@ pub(crate) fn upload(data: CpuStorageRef<'_>, shape: Shape, card: &CudaDevice) -
 }
 
 fn upload_bytes(dtype: DType, data: &[u8], card: &CudaDevice) -> Result<CudaStorage> {
+    if data.len() <= MAX_SHORT_UPLOAD && is_per_thread(card) {
+        return upload_aside(dtype, data, card);
+    }
     // SAFETY: the storage is returned only once every byte has been written.
     let mut storage = unsafe { allocate(dtype, data.len(), card) }?;
     memlane_cudarc::upload(&card.cuda_stream(), data, &mut bytes_mut(&mut storage))
         .map_err(from_card)?;
     make_ready(card).map(|()| storage)
+}
+
+/// Uploads on a side stream, where the wait that makes it ready for any thread is for the copy alone.
+///
+/// The device could do the waiting instead, through the legacy stream or `cuCtxWaitEvent`. Either is about
+/// as fast as candle's upload, but ends another thread's graph capture with an error.
+fn upload_aside(dtype: DType, data: &[u8], card: &CudaDevice) -> Result<CudaStorage> {
+    let side = memlane_cudarc::side_stream(card.cuda_stream().context()).map_err(from_card)?;
+    let memory = memlane_cudarc::from_slice(&side, data).map_err(from_card)?;
+    side.synchronize().w()?;
+    adopt(memory, dtype, card)
 }
 
 /// The elements of a tensor on a card, in row-major order.

@@ -19,7 +19,7 @@ use crate::capture::{Relaxed, check_not_captured};
 use crate::dtype::has_elements;
 use crate::error::from_memlane;
 use crate::host::{self, Host, Words};
-use crate::transfers::{deliver, make_ready};
+use crate::transfers::{make_ready, to_device};
 
 /// Restores tensors for one device. For any but a card, they arrive in host memory first.
 pub(super) struct Receiver {
@@ -134,7 +134,7 @@ impl Arrival {
                 let (bytes, dims) = (host::bytes(&bytes), entry.shape.dims());
                 make_ready(Tensor::from_raw_buffer(bytes, entry.dtype, dims, &self.device)?)
             }
-            storage => deliver(host::tensor(storage, &entry.shape), &self.device),
+            storage => to_device(&host::tensor(storage, &entry.shape), &self.device),
         };
         mem::take(&mut self.tensors).into_iter().map(tensor).collect()
     }

@@ -15,7 +15,7 @@ use super::contents::{Contents, Names};
 use super::entry::Entry;
 use crate::capture::Relaxed;
 use crate::part::check_dims;
-use crate::transfers::{deliver, to_dtype};
+use crate::transfers::{to_device, to_dtype};
 
 /// A model that runs in less device memory than it takes: the next layers arrive while the present one
 /// computes, pass after pass. [`ParkedWeights::layers`](crate::ParkedWeights::layers) makes it.
@@ -205,7 +205,7 @@ impl SimpleBackend for Arrived<'_> {
     fn get_unchecked(&self, name: &str, dtype: DType, on: &Device) -> Result<Tensor> {
         let tensor = &self.tensors[self.names.position(name)?];
         let _relaxed = Relaxed::for_any([tensor.device(), on]);
-        to_dtype(deliver(tensor.clone(), on)?, dtype)
+        to_dtype(to_device(tensor, on)?, dtype)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

@@ -106,11 +106,14 @@ fn a_global_capture_survives_every_call_on_another_thread(device: &Device) -> Re
         ("layers", &streamed),
     ];
     // A new stream in candle's own `CudaContext` would turn on its waits for events.
-    let captured = CudaContext::new(0)?.new_stream()?;
-    for (name, call) in calls {
-        let on_another_thread = || thread::scope(|scope| scope.spawn(call).join());
-        let made = during_a_capture(&captured, on_another_thread).context(name)?;
-        made.expect("the thread panicked").context(name)?;
+    let own = CudaContext::new(0)?;
+    // Only a capture of the second is broken by work on the legacy stream.
+    for captured in [own.new_stream()?, own.per_thread_stream()] {
+        for (name, call) in calls {
+            let on_another_thread = || thread::scope(|scope| scope.spawn(call).join());
+            let made = during_a_capture(&captured, on_another_thread).context(name)?;
+            made.expect("the thread panicked").context(name)?;
+        }
     }
     Ok(())
 }

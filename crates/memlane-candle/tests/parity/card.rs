@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use candle_core::cuda::cudarc::driver::{LaunchConfig, PushKernelArg, sys};
 use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::{DType, Device, IndexOp, Tensor};
-use memlane_candle::{ParkedWeights, load, reload, to_device, var_builder};
+use memlane_candle::{ParkedWeights, from_slice, load, reload, to_device, var_builder};
 use safetensors::Dtype;
 
 use crate::fixture::*;
@@ -18,6 +18,7 @@ use crate::{Tests, tests};
 pub(crate) const TESTS: Tests = tests![
     what_is_never_asked_for_is_bounded_and_leaves_the_card,
     a_tensor_is_ready_for_another_thread_when_a_call_returns,
+    a_short_upload_waits_for_no_earlier_kernel,
     the_next_layer_arrives_while_the_present_one_computes,
     a_full_card_is_an_error_after_which_a_restore_works,
     a_conversion_that_fails_frees_what_was_loaded_ahead,
@@ -62,7 +63,7 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
     let path = folder.path("model.safetensors");
     // The stand-in holds all work back until something waits for it, so any length will do there.
     let mut ballast = stream.alloc_zeros::<u8>(if crate::is_stand_in() { 1 } else { 512 * MIB })?;
-    for (seed, len) in [1, 100_000, 2 * MIB].into_iter().enumerate() {
+    for (seed, len) in [1, 50_000, 100_000, 2 * MIB].into_iter().enumerate() {
         let source = random(DType::U32, &[len], seed)?;
         source.save_safetensors("data", &path)?;
         let live = HashMap::from([("data".to_owned(), Tensor::zeros(len, DType::U32, device)?)]);
@@ -88,15 +89,53 @@ fn a_tensor_is_ready_for_another_thread_when_a_call_returns(device: &Device) -> 
     Ok(())
 }
 
-fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Result<()> {
+/// Makes `call` while a kernel holds candle's stream, and fails if it waited for that.
+fn behind_a_kernel<R>(device: &Device, call: impl FnOnce() -> R) -> Result<R> {
     const KERNELS: &str = "/../memlane/tests/conformance/harness/kernels/suite.ptx";
-    const BYTES: usize = 2 * MIB;
-    let (tensors, stream) = (model(18, BYTES)?, device.as_cuda_device()?.cuda_stream());
+    let stream = device.as_cuda_device()?.cuda_stream();
     let ptx = fs::read_to_string([env!("CARGO_MANIFEST_DIR"), KERNELS].concat())?;
     let gate = stream.context().load_module(Ptx::from_src(ptx))?.load_function("gate")?;
     // SAFETY: it is written before it is read.
     let mut latch = unsafe { stream.context().alloc_pinned::<u32>(1) }?;
     let latch = latch.as_mut_ptr()?;
+    let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+    // SAFETY: the kernel reads the word until it is not zero, or for so many microseconds.
+    unsafe {
+        latch.write_volatile(0);
+        stream.launch_builder(&gate).arg(&(latch as u64)).arg(&10_000_000_u32).launch(one)
+    }?;
+    let made = call();
+    // SAFETY: the stream and the word are alive.
+    let status = unsafe {
+        let status = sys::cuStreamQuery(stream.cu_stream());
+        latch.write_volatile(1);
+        status
+    };
+    stream.synchronize()?;
+    ensure!(status == sys::CUresult::CUDA_ERROR_NOT_READY, "it waited for the kernel");
+    Ok(made)
+}
+
+fn a_short_upload_waits_for_no_earlier_kernel(device: &Device) -> Result<()> {
+    for (seed, len) in [1, 1000, 64 << 10].into_iter().enumerate() {
+        let source = random(DType::U32, &[len], seed)?;
+        let data = source.to_vec1::<u32>()?;
+        let earlier = to_device(&source, device)?;
+        let uploads = behind_a_kernel(device, || {
+            // Its memory is free only after the kernel.
+            drop(earlier);
+            [to_device(&source, device), from_slice(&data, len, device)]
+        })?;
+        for upload in uploads {
+            assert!(upload?.to_vec1::<u32>()? == data, "{len} values");
+        }
+    }
+    Ok(())
+}
+
+fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Result<()> {
+    const BYTES: usize = 2 * MIB;
+    let tensors = model(18, BYTES)?;
     let parked = ParkedWeights::new(&tensors, device)?;
     // The larger budget has room for a buffer to unpack from.
     for budget in [2 * BYTES, 8 * BYTES] {
@@ -104,22 +143,7 @@ fn the_next_layer_arrives_while_the_present_one_computes(device: &Device) -> Res
         let index = (1..17).find(|&it| !layers.is_resident(it) && !layers.is_resident(it + 1));
         let index = index.expect("no two neighbours stream");
         (0..=index).try_for_each(|index| layers.get(index).map(drop))?;
-
-        let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
-        // SAFETY: the kernel reads the word until it is not zero, or for so many microseconds.
-        unsafe {
-            latch.write_volatile(0);
-            stream.launch_builder(&gate).arg(&(latch as u64)).arg(&10_000_000_u32).launch(one)
-        }?;
-        let next = layers.get(index + 1).and_then(|builder| builder.get_unchecked("weight"));
-        // SAFETY: the stream and the word are alive.
-        let status = unsafe {
-            let status = sys::cuStreamQuery(stream.cu_stream());
-            latch.write_volatile(1);
-            status
-        };
-        stream.synchronize()?;
-        assert_eq!(status, sys::CUresult::CUDA_ERROR_NOT_READY, "it waited for the present layer");
+        let next = behind_a_kernel(device, || layers.get(index + 1)?.get_unchecked("weight"))?;
         check_values(&next?, &tensors[&format!("layers.{}.weight", index + 1)], "the next layer")?;
     }
     Ok(())

@@ -105,9 +105,7 @@ fn with_card<R>(theirs: &Arc<CudaContext>, work: impl FnOnce(&mut Card) -> Resul
     kept.watched = kept.watched || start_watching();
     let card = &mut kept.cards[index];
     card.was_unused = false;
-    // As a user, the card's own context would keep it for ever.
-    let is_own = Arc::ptr_eq(card.untracked.context(), theirs);
-    if !is_own && !card.users.iter().any(|user| ptr::eq(user.as_ptr(), Arc::as_ptr(theirs))) {
+    if !card.users.iter().any(|user| ptr::eq(user.as_ptr(), Arc::as_ptr(theirs))) {
         card.users.retain(|user| user.strong_count() > 0);
         card.users.push(Arc::downgrade(theirs));
     }
@@ -168,7 +166,8 @@ pub(crate) fn untracked_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStre
 }
 
 /// A stream on the card of `theirs` for `memlane-candle`'s short uploads, which all threads share. It waits
-/// for no other stream. Its slices have no events, so wait for it before using one elsewhere.
+/// for no other stream. Its slices have no events, so wait for it before using one elsewhere. Give it only to
+/// cudarc's calls: this crate's would count its context as a user of the card, and so keep that for ever.
 #[doc(hidden)]
 pub fn side_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
     with_card(theirs, |card| {

@@ -60,8 +60,8 @@ pub(super) unsafe fn allocate(
     Ok(CudaStorage { slice, device: card.clone() })
 }
 
-/// Makes a storage of `memory`, which has no unfinished work. It passes to candle's stream, so that it
-/// is freed behind the model's last use of it.
+/// Makes a storage of `memory`. It passes to candle's stream, so that it is freed behind the model's last
+/// use of it. Nothing orders that stream behind the memory's own, so the caller waits for any work there.
 pub(super) fn adopt(memory: CudaSlice<u8>, dtype: DType, card: &CudaDevice) -> Result<CudaStorage> {
     let (stream, len) = (card.cuda_stream(), len_of(dtype, memory.len()));
     // This also takes an earlier error, on which cudarc would panic while it makes the slice.

@@ -48,46 +48,48 @@ pub(crate) fn to_device(tensor: &Tensor, device: &Device) -> Result<Option<Tenso
         (Storage::Cpu(storage), Device::Cuda(card)) => {
             let data = host::bytes(storage);
             let Some(window) = Window::of(layout, data.len() / size) else { return Ok(None) };
-            let base = Storage::Cuda(upload_bytes(dtype, &data[in_bytes(&window)], card)?);
+            let base = upload_bytes(dtype, &data[in_bytes(&window)], window.base_shape(), card)?;
             (window, base)
         }
         (Storage::Cuda(storage), Device::Cpu) if bytes(storage).len() > MAX_SHORT_DOWNLOAD => {
             let len = bytes(storage).len() / size;
             let Some(window) = Window::of(layout, len) else { return Ok(None) };
-            let base = Storage::Cpu(host::storage(dtype, (storage, in_bytes(&window)))?);
+            let storage = Storage::Cpu(host::storage(dtype, (storage, in_bytes(&window)))?);
+            let base = host::tensor(storage, window.base_shape());
             (window, base)
         }
         _ => return Ok(None),
     };
-    window.view(host::tensor(base, window.base_shape())).map(Some)
+    window.view(base).map(Some)
 }
 
 /// `data` has the elements of `shape`.
 pub(crate) fn upload(data: CpuStorageRef<'_>, shape: Shape, card: &CudaDevice) -> Result<Tensor> {
     let (dtype, data) = host::typed_bytes(data);
-    Ok(host::tensor(Storage::Cuda(upload_bytes(dtype, data, card)?), shape))
+    upload_bytes(dtype, data, shape, card)
 }
 
-fn upload_bytes(dtype: DType, data: &[u8], card: &CudaDevice) -> Result<CudaStorage> {
+fn upload_bytes(dtype: DType, data: &[u8], shape: Shape, card: &CudaDevice) -> Result<Tensor> {
     if data.len() <= MAX_SHORT_UPLOAD && is_per_thread(card) {
-        return upload_aside(dtype, data, card);
+        return upload_aside(dtype, data, shape, card);
     }
     // SAFETY: the storage is returned only once every byte has been written.
     let mut storage = unsafe { allocate(dtype, data.len(), card) }?;
     memlane_cudarc::upload(&card.cuda_stream(), data, &mut bytes_mut(&mut storage))
         .map_err(from_card)?;
-    make_ready(card).map(|()| storage)
+    make_ready(card).map(|()| host::tensor(Storage::Cuda(storage), shape))
 }
 
 /// Uploads on a side stream, where the wait that makes it ready for any thread is for the copy alone.
 ///
 /// The device could do the waiting instead, through the legacy stream or `cuCtxWaitEvent`. Either is about
 /// as fast as candle's upload, but ends another thread's graph capture with an error.
-fn upload_aside(dtype: DType, data: &[u8], card: &CudaDevice) -> Result<CudaStorage> {
+fn upload_aside(dtype: DType, data: &[u8], shape: Shape, card: &CudaDevice) -> Result<Tensor> {
     let side = memlane_cudarc::side_stream(card.cuda_stream().context()).map_err(from_card)?;
-    let memory = memlane_cudarc::from_slice(&side, data).map_err(from_card)?;
-    side.synchronize().w()?;
-    adopt(memory, dtype, card)
+    let memory = side.clone_htod(data).w()?;
+    // Made while the bytes travel, and neither used nor dropped before they have arrived.
+    let tensor = adopt(memory, dtype, card).map(|it| host::tensor(Storage::Cuda(it), shape));
+    side.synchronize().w().and(tensor)
 }
 
 /// The elements of a tensor on a card, in row-major order.

@@ -166,10 +166,13 @@ pub(crate) fn untracked_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStre
 }
 
 /// A stream on the card of `theirs` for `memlane-candle`'s short uploads, which all threads share. It waits
-/// for no other stream. Its slices have no events, so wait for it before using one elsewhere. Give it only to
-/// cudarc's calls: this crate's would count its context as a user of the card, and so keep that for ever.
+/// for no other stream. Give it only to cudarc's calls: this crate's would count its context as a user of the
+/// card, and so keep that for ever.
+///
+/// # Safety
+/// Its slices have no events, so the caller waits for it before another stream uses or frees one.
 #[doc(hidden)]
-pub fn side_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
+pub unsafe fn side_stream(theirs: &Arc<CudaContext>) -> Result<Arc<CudaStream>> {
     with_card(theirs, |card| {
         let side = card.side.take().map_or_else(|| card.untracked.context().new_stream(), Ok);
         Ok(Arc::clone(card.side.insert(side.map_err(from_cudarc)?)))

@@ -85,9 +85,11 @@ fn upload_bytes(dtype: DType, data: &[u8], shape: Shape, card: &CudaDevice) -> R
 /// The device could do the waiting instead, through the legacy stream or `cuCtxWaitEvent`. Either is about
 /// as fast as candle's upload, but ends another thread's graph capture with an error.
 fn upload_aside(dtype: DType, data: &[u8], shape: Shape, card: &CudaDevice) -> Result<Tensor> {
-    let side = memlane_cudarc::side_stream(card.cuda_stream().context()).map_err(from_card)?;
+    // SAFETY: the tensor is neither used nor dropped before the wait below.
+    let side =
+        unsafe { memlane_cudarc::side_stream(card.cuda_stream().context()) }.map_err(from_card)?;
     let memory = side.clone_htod(data).w()?;
-    // Made while the bytes travel, and neither used nor dropped before they have arrived.
+    // Made while the bytes travel, which hides that time.
     let tensor = adopt(memory, dtype, card).map(|it| host::tensor(Storage::Cuda(it), shape));
     side.synchronize().w().and(tensor)
 }

@@ -69,7 +69,8 @@ fn the_statistics_count_transfers_of_every_size() -> Result<()> {
 fn the_card_is_freed_after_cudarcs_last_context() -> Result<()> {
     let stream = CudaContext::new(0)?.new_stream()?;
     memlane_cudarc::from_slice(&stream, &[1_u8; 100])?;
-    memlane_cudarc::side_stream(stream.context())?.clone_htod(&[1_u8; 100])?;
+    // SAFETY: the slice stays on that stream.
+    unsafe { memlane_cudarc::side_stream(stream.context()) }?.clone_htod(&[1_u8; 100])?;
     assert!(card_is_held()?);
     drop(stream);
     for _ in 0..600 {

@@ -49,9 +49,10 @@ pub(crate) fn fill_slot(source: &[u8], range: Range<usize>, slot: &mut [u8], thr
     }
 }
 
-/// How many chunks at the end of an upload to [`demote`], if they are filled in some other way.
+/// How many chunks at the end of an upload to [`demote`], if they are filled in some other way. That
+/// speeds the device at the host's cost, and on many hosts reading a file is the slower side.
 pub(crate) fn last_chunks_to_demote(plan: &Plan<'_>) -> usize {
-    if plan.threads.have_time_to_spare() { EDGE / plan.chunk } else { 0 }
+    if plan.is_device_behind && plan.threads.have_time_to_spare() { EDGE / plan.chunk } else { 0 }
 }
 
 /// Copies one chunk of a download of `bytes` out of its slot.

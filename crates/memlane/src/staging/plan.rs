@@ -62,6 +62,8 @@ pub(crate) struct Plan<'a> {
     pub(super) threads: Threads,
     /// Whether a chunk that takes long shows that its thread lost its core.
     pub(super) never_sleeps: bool,
+    /// Whether the device still has most slots of the transfer before, which shows that it is the slower side.
+    pub(super) is_device_behind: bool,
     /// It is taken with the plan, because free memory may lie in pieces that are too small for a batch.
     first_slot: Mutex<Result<Option<Slot<'a>>>>,
     _share: Option<Share<'a>>,
@@ -80,6 +82,7 @@ impl<'a> Plan<'a> {
                 slots: 1,
                 threads: Threads::ALONE,
                 never_sleeps,
+                is_device_behind: false,
                 first_slot: Mutex::new(Ok(None)),
                 _share: None,
             };
@@ -126,6 +129,7 @@ impl<'a> Plan<'a> {
             slots: (share.bytes / largest_batch).max(1),
             threads,
             never_sleeps,
+            is_device_behind: share.in_flight > ALL_SLOTS / 2,
             first_slot,
             _share: Some(share),
         }
@@ -247,6 +251,30 @@ mod tests {
         drop(pause);
         ctx.stream().synchronize().unwrap();
         assert_eq!(start(), (MIN_BATCH, 16));
+    }
+
+    #[cfg(feature = "unstable-testing")]
+    #[test]
+    fn a_load_demotes_its_end_only_while_the_device_is_behind() {
+        let ctx = Device::find("cpu").unwrap().create_context().unwrap();
+        let grain = Grain::Copy(Threads { count: 16, ..Threads::ALONE });
+        let demotes = || {
+            let plan = Plan::new(ctx.stream(), 64 << 20, grain);
+            crate::staging::memcpy::last_chunks_to_demote(&plan) > 0
+        };
+        let mut buffer = crate::memory::DeviceBuffer::<u8>::zeros(&ctx, 1);
+        ctx.stream().synchronize().unwrap();
+        let pause = crate::testing::pause(ctx.stream());
+        assert!(!demotes());
+        let timeline = ctx.stream().timeline();
+        let slots = [(); 8].map(|()| ctx.shared().slots.take(&timeline, MAX_BATCH / 2).unwrap());
+        for mut slot in slots {
+            slot.submit(&timeline, true, &mut |_| ctx.stream().fill(&mut buffer, 1)).unwrap();
+        }
+        assert!(demotes());
+        drop(pause);
+        ctx.stream().synchronize().unwrap();
+        assert!(!demotes());
     }
 
     #[test]

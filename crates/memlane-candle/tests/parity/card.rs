@@ -117,6 +117,8 @@ fn behind_a_kernel<R>(device: &Device, call: impl FnOnce() -> R) -> Result<R> {
 }
 
 fn a_short_upload_waits_for_no_earlier_kernel(device: &Device) -> Result<()> {
+    // Earlier tests' memory may still be being unpinned, and then dropping a tensor waits for the card.
+    memlane_cudarc::context(device.as_cuda_device()?.cuda_stream().context())?.trim()?;
     for (seed, len) in [1, 1000, 64 << 10].into_iter().enumerate() {
         let source = random(DType::U32, &[len], seed)?;
         let data = source.to_vec1::<u32>()?;

@@ -9,6 +9,7 @@ use candle_core::{
     CpuStorage, CpuStorageRef, CudaDevice, CudaStorage, DType, Device, Result, Shape, Storage,
     Tensor,
 };
+use memlane::{Memory, MemoryType};
 
 use super::storage::{adopt, allocate, bytes, bytes_mut};
 use crate::dtype::has_elements;
@@ -70,7 +71,11 @@ pub(crate) fn upload(data: CpuStorageRef<'_>, shape: Shape, card: &CudaDevice) -
 }
 
 fn upload_bytes(dtype: DType, data: &[u8], shape: Shape, card: &CudaDevice) -> Result<Tensor> {
-    if data.len() <= MAX_SHORT_UPLOAD && is_per_thread(card) {
+    // Any but a pageable slice is the adapter's, which never copies through a leaked registration.
+    if data.len() <= MAX_SHORT_UPLOAD
+        && is_per_thread(card)
+        && data.memory_type() == MemoryType::Host
+    {
         return upload_aside(dtype, data, shape, card);
     }
     // SAFETY: the storage is returned only once every byte has been written.

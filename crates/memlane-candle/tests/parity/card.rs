@@ -19,6 +19,7 @@ pub(crate) const TESTS: Tests = tests![
     what_is_never_asked_for_is_bounded_and_leaves_the_card,
     a_tensor_is_ready_for_another_thread_when_a_call_returns,
     a_short_upload_waits_for_no_earlier_kernel,
+    a_short_upload_from_a_partly_registered_slice_works,
     the_next_layer_arrives_while_the_present_one_computes,
     a_full_card_is_an_error_after_which_a_restore_works,
     a_conversion_that_fails_frees_what_was_loaded_ahead,
@@ -132,6 +133,21 @@ fn a_short_upload_waits_for_no_earlier_kernel(device: &Device) -> Result<()> {
             assert!(upload?.to_vec1::<u32>()? == data, "{len} values");
         }
     }
+    Ok(())
+}
+
+/// The driver refuses such a slice. It would also copy the old pages of a registration that was leaked.
+fn a_short_upload_from_a_partly_registered_slice_works(device: &Device) -> Result<()> {
+    let mut data = vec![5_u8; 64 << 10];
+    device.as_cuda_device()?.cuda_stream().context().bind_to_thread()?;
+    // SAFETY: the registration ends before the `Vec` does.
+    let uploaded = unsafe {
+        sys::cuMemHostRegister_v2(data.as_mut_ptr().cast(), data.len() / 2, 0).result()?;
+        let uploaded = from_slice(&data, data.len(), device);
+        sys::cuMemHostUnregister(data.as_mut_ptr().cast()).result()?;
+        uploaded
+    };
+    assert!(uploaded?.to_vec1::<u8>()? == data);
     Ok(())
 }
 
